@@ -1,0 +1,23 @@
+#!/usr/bin/env node
+import { Command } from "commander";
+import { titanVersion } from "../core/paths.js";
+import { runToExit } from "./exit.js";
+
+/** In the order of `--help`. Only the command that runs is loaded, which keeps start-up quick and workers small. */
+const COMMANDS: Record<string, () => Promise<{ register(program: Command): void }>> = {
+  // Generate
+  // Form and run a cluster
+  // Get, place and ship models
+};
+
+await runToExit(async () => {
+  const program = new Command("titan")
+    .description("Runs Mixture-of-Experts language models across the machines you own.")
+    .version(titanVersion)
+    .showHelpAfterError("Add --help for the usage.")
+    .exitOverride();
+  const name = process.argv[2] ?? "";
+  const loaders = Object.hasOwn(COMMANDS, name) ? [COMMANDS[name]] : Object.values(COMMANDS);
+  for (const load of loaders) (await load?.())?.register(program);
+  await program.parseAsync();
+});

@@ -1,0 +1,16 @@
+/** Text from files and other machines must not steer the terminal. */
+export function printable(text: string): string {
+  return text.replace(/\p{Cc}/gu, "\uFFFD");
+}
+
+export function printJson(value: unknown): void {
+  process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
+}
+
+/** Aligned columns under a header row, ending in a newline. */
+export function formatTable(header: string[], rows: (string | number)[][]): string {
+  const lines = [header, ...rows].map((row) => row.map((cell) => printable(String(cell))));
+  const widths = header.map((_, column) => Math.max(...lines.map((line) => line[column]?.length ?? 0)));
+  const format = (line: string[]): string => line.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  ");
+  return lines.map((line) => `${format(line).trimEnd()}\n`).join("");
+}

@@ -1,0 +1,66 @@
+/** Where a tensor's bytes start. */
+export interface Extent {
+  /** Index into `ModelLayout.files`. */
+  file: number;
+  /** From the start of that file. */
+  offset: number;
+}
+
+/** A matrix of `rows` rows with `columns` values each. */
+export interface Matrix extends Extent {
+  /** A ggml_type. */
+  type: number;
+  columns: number;
+  rows: number;
+}
+
+/**
+ * One expert's slice of a weight, bias (one row) or scale (one value) tensor.
+ * Expert e's bytes start at `offset + e * bytes`.
+ */
+export interface ExpertPart extends Matrix {
+  /** The tensor's full name, such as `blk.3.ffn_up_exps.weight`. */
+  name: string;
+  bytes: number;
+}
+
+export interface Router {
+  /** `ffn_gate_inp.weight`: a row for each expert. */
+  weights: Matrix;
+  /** `ffn_gate_inp.bias`, added to the logits. */
+  bias?: Matrix;
+  /** `exp_probs_b.bias`, added to the probabilities before the top k are chosen. */
+  selectionBias?: Matrix;
+}
+
+export interface ExpertLayer {
+  /** The block's number in the model, which counts dense layers too. */
+  index: number;
+  expertCount: number;
+  /** k: the experts that one token uses. */
+  expertsUsed: number;
+  /** Sorted by name. Stores and hashes rely on this order. */
+  parts: ExpertPart[];
+  /** The sum of the parts' bytes. */
+  bytesPerExpert: number;
+  router?: Router;
+}
+
+/** What planning, shipping and loading need to know of a MoE model. It comes from the header alone. */
+export interface ModelLayout {
+  name: string;
+  architecture: string;
+  /** The parts of a split GGUF in order, or the one file. */
+  files: { path: string; bytes: number }[];
+  blockCount: number;
+  /** The width of the rows that experts take and give. */
+  width: number;
+  contextLength: number;
+  /** Everything but the routed experts. */
+  denseBytes: number;
+  expertBytes: number;
+  /** An estimate for planning, with an f16 cache. */
+  kvBytesPerToken: number;
+  /** Only the layers that have routed experts and that inference runs. */
+  layers: ExpertLayer[];
+}

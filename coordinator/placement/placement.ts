@@ -1,0 +1,33 @@
+/** Which node computes which expert. Nodes are numbered as in `nodes`; 0 is the coordinator. */
+export interface Placement {
+  kind: "local" | "layers" | "striped" | "file";
+  /** Why it was chosen, as a sentence for the user. */
+  reason: string;
+  nodes: NodeShare[];
+  /** One for each of the model's expert layers, in order. */
+  layers: LayerPlacement[];
+}
+
+export interface NodeShare {
+  name: string;
+  /**
+   * Memory for its slot cache; 0 for a worker that is left out. The coordinator's whole layers are not in it.
+   * If any layer is sharded, the coordinator's holds at least `minimumArenaBytes`, for failover.
+   */
+  arenaBytes: number;
+}
+
+export type LayerPlacement =
+  /** llama.cpp keeps the layer on the coordinator, with no detour. */
+  | { kind: "whole"; index: number }
+  /** For each expert, its owners in the order to try. The coordinator is always the last resort, listed or not. */
+  | { kind: "sharded"; index: number; owners: number[][] };
+
+/** The experts that a node must be able to serve, replicas included. Layers where it has none are left out. */
+export function expertsOf(placement: Placement, node: number): { index: number; experts: number[] }[] {
+  return placement.layers.flatMap((layer) => {
+    if (layer.kind === "whole") return [];
+    const experts = layer.owners.flatMap((owners, expert) => (owners.includes(node) ? [expert] : []));
+    return experts.length > 0 ? [{ index: layer.index, experts }] : [];
+  });
+}

@@ -1,0 +1,47 @@
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { messageOf, TitanError } from "../core/errors.js";
+import type { ExpertHash } from "../core/ids.js";
+import { log } from "../core/log.js";
+import { runtimeDir } from "./locations.js";
+
+export const BACKEND_CHOICES = ["auto", "cpu", "metal", "cuda", "vulkan"] as const;
+export type BackendChoice = (typeof BACKEND_CHOICES)[number];
+export type Backend = Exclude<BackendChoice, "auto">;
+
+export interface Device {
+  backend: Backend;
+  description: string;
+  /** False where the device uses the machine's memory: the CPU, Apple silicon, integrated GPUs. */
+  hasOwnMemory: boolean;
+  /** As the GPU's driver reports them. For the CPU they say nothing about what is free. */
+  freeBytes: number;
+  totalBytes: number;
+}
+
+/** The native module. Its errors carry a `code` of core/errors.ts. */
+export interface Addon {
+  initialize(libraryDir: string, verbose: boolean): void;
+  describeDevice(backend: BackendChoice): Device;
+  /** Hashes the parts as one run of bytes, off the event loop. */
+  hashParts(parts: Uint8Array[]): Promise<ExpertHash>;
+}
+
+let loaded: Addon | undefined;
+
+/** Loads the native module on first use. */
+export function addon(): Addon {
+  if (loaded) return loaded;
+  const path = join(runtimeDir, "titan.node");
+  try {
+    loaded = createRequire(import.meta.url)(path) as Addon;
+  } catch (cause) {
+    const reason = messageOf(cause).split("\n")[0];
+    throw new TitanError("unavailable", `no usable engine for ${process.platform}-${process.arch}: ${reason}`, {
+      hint: "Run `npm run build` in Titan's folder. On a worker, run `titan up` from the coordinator.",
+      cause,
+    });
+  }
+  loaded.initialize(runtimeDir, log.isLevelEnabled("trace"));
+  return loaded;
+}

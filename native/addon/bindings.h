@@ -1,0 +1,11 @@
+#pragma once
+
+#include <napi.h>
+
+namespace titan::addon {
+
+// Each adds its part of native/addon.ts to the module's exports.
+void bindDevices(Napi::Object exports);
+void bindHash(Napi::Object exports);
+
+}  // namespace titan::addon

@@ -1,0 +1,36 @@
+#include "backend/devices.h"
+
+#include "backend/ggml-log.h"
+#include "bindings.h"
+#include "calls.h"
+
+namespace titan::addon {
+namespace {
+
+Napi::Value initialize(const Napi::CallbackInfo& info) {
+  captureGgmlLog(info[1].ToBoolean());
+  loadBackends(info[0].As<Napi::String>());
+  return info.Env().Undefined();
+}
+
+Napi::Value describeDevice(const Napi::CallbackInfo& info) {
+  ggml_backend_dev_t device = findDevice(info[0].As<Napi::String>());
+  ggml_backend_dev_props props;
+  ggml_backend_dev_get_props(device, &props);
+  Napi::Object result = Napi::Object::New(info.Env());
+  result["backend"] = backendOf(device);
+  result["description"] = props.description;
+  result["hasOwnMemory"] = props.type == GGML_BACKEND_DEVICE_TYPE_GPU && backendOf(device) != "metal";
+  result["freeBytes"] = double(props.memory_free);
+  result["totalBytes"] = double(props.memory_total);
+  return result;
+}
+
+}  // namespace
+
+void bindDevices(Napi::Object exports) {
+  exportFunction(exports, "initialize", initialize);
+  exportFunction(exports, "describeDevice", describeDevice);
+}
+
+}  // namespace titan::addon

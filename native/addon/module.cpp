@@ -1,0 +1,9 @@
+#include "bindings.h"
+
+static Napi::Object init(Napi::Env, Napi::Object exports) {
+  titan::addon::bindDevices(exports);
+  titan::addon::bindHash(exports);
+  return exports;
+}
+
+NODE_API_MODULE(titan, init)

@@ -1,0 +1,33 @@
+import { createRequire } from "node:module";
+import { availableParallelism } from "node:os";
+import { dirname, join } from "node:path";
+import { toTitanError } from "../../core/errors.js";
+import { packageRoot } from "../../core/paths.js";
+import { buildDir, runtimeDir } from "../locations.js";
+import { installGpuLibraries } from "./gpu-libraries.js";
+import { installLibraries, llamaSource } from "./llama.js";
+import { runTool } from "./tool.js";
+
+const require = createRequire(import.meta.url);
+
+try {
+  const libraries = installLibraries();
+  installGpuLibraries();
+  const variables = {
+    LLAMA_SOURCE: llamaSource(),
+    LLAMA_LIBRARIES: libraries.join(";"),
+    NODE_ADDON_API: dirname(require.resolve("node-addon-api")),
+    RUNTIME_DIR: runtimeDir,
+  };
+  runTool(process.execPath, [
+    require.resolve("cmake-js/bin/cmake-js"),
+    "compile",
+    ...["--directory", join(packageRoot, "native"), "--out", join(buildDir, "cmake")],
+    ...["--log-level", "error", "--parallel", String(availableParallelism())],
+    ...Object.entries(variables).map(([name, value]) => `--CD${name}=${value}`),
+  ]);
+} catch (thrown) {
+  const error = toTitanError(thrown);
+  process.stderr.write(`error: ${error.message}\n${error.hint ? `  hint: ${error.hint}\n` : ""}`);
+  process.exitCode = 1;
+}
