@@ -9,6 +9,11 @@ export function startTitan(args, { env = {}, cwd = titanHome(), timeoutMs = 100_
     timeout: timeoutMs,
     killSignal: "SIGKILL",
   });
+  return watchChild(child);
+}
+
+/** Collects a child's output as it comes. */
+export function watchChild(child) {
   const output = { stdout: "", stderr: "" };
   for (const stream of ["stdout", "stderr"]) {
     child[stream].setEncoding("utf8").on("data", (text) => {
