@@ -16,3 +16,8 @@ export function isLoopback(address: string): boolean {
   const v4 = host.replace(/^::ffff:/, "");
   return host === "localhost" || host === "::1" || (isIPv4(v4) && v4.startsWith("127."));
 }
+
+/** The port of `host:port` or `[v6]:port`. */
+export function portOf(address: string): number {
+  return Number(address.slice(address.lastIndexOf(":") + 1));
+}
