@@ -1,0 +1,61 @@
+// Pieces of a transformer block. Each maps tensor names, without `blk.N.` and with `.weight` implied, to shapes.
+
+export const norms = ({ width }, ...names) => Object.fromEntries(names.map((name) => [name, [width]]));
+
+export const attention = ({ width, heads, kvHeads, headLength }) => ({
+  attn_norm: [width],
+  attn_q: [width, heads * headLength],
+  attn_k: [width, kvHeads * headLength],
+  attn_v: [width, kvHeads * headLength],
+  attn_output: [heads * headLength, width],
+});
+
+export const headNorms = ({ headLength }) => ({ attn_q_norm: [headLength], attn_k_norm: [headLength] });
+
+export const LATENT = { rank: 64, rope: 32 };
+
+export const latentAttention = ({ width, heads, headLength }) => ({
+  attn_norm: [width],
+  attn_q: [width, heads * headLength],
+  attn_kv_a_mqa: [width, LATENT.rank + LATENT.rope],
+  attn_kv_a_norm: [LATENT.rank],
+  attn_k_b: [headLength - LATENT.rope, LATENT.rank, heads],
+  attn_v_b: [LATENT.rank, headLength, heads],
+  attn_output: [heads * headLength, width],
+});
+
+export const shortConvolution = ({ width }) => ({
+  attn_norm: [width],
+  "shortconv.conv": [3, width],
+  "shortconv.in_proj": [width, 3 * width],
+  "shortconv.out_proj": [width, width],
+});
+
+export const MAMBA = { kernel: 4, state: 16, heads: 4 };
+
+export const mamba = ({ width }) => ({
+  attn_norm: [width],
+  ssm_in: [width, 2 * width + 2 * MAMBA.state + MAMBA.heads],
+  ssm_conv1d: [MAMBA.kernel, width + 2 * MAMBA.state],
+  "ssm_conv1d.bias": [width + 2 * MAMBA.state],
+  "ssm_dt.bias": [MAMBA.heads],
+  ssm_a: [1, MAMBA.heads],
+  ssm_d: [1, MAMBA.heads],
+  ssm_norm: [width],
+  ssm_out: [width, width],
+});
+
+export function feedForward({ width, hidden }, suffix = "", matrices = ["gate", "up", "down"]) {
+  const shapes = { gate: [width, hidden], up: [width, hidden], gate_up: [width, 2 * hidden], down: [hidden, width] };
+  return Object.fromEntries(matrices.map((matrix) => [`ffn_${matrix}${suffix}`, shapes[matrix]]));
+}
+
+export function routed(shape, matrices) {
+  const one = Object.entries(feedForward(shape, "_exps", matrices));
+  const stacked = one.map(([name, matrix]) => [name, [...matrix, shape.experts]]);
+  return { ffn_gate_inp: [shape.width, shape.experts], ...Object.fromEntries(stacked) };
+}
+
+export const shared = (shape, matrices) => feedForward(shape, "_shexp", matrices);
+
+export const selectionBias = ({ experts }) => ({ "exp_probs_b.bias": [experts] });
