@@ -7,6 +7,7 @@ import { runToExit } from "./exit.js";
 const COMMANDS: Record<string, () => Promise<{ register(program: Command): void }>> = {
   // Generate
   // Form and run a cluster
+  worker: () => import("./commands/worker.js"),
   // Get, place and ship models
 };
 

@@ -23,6 +23,10 @@ export interface Device {
 export interface Addon {
   initialize(libraryDir: string, verbose: boolean): void;
   describeDevice(backend: BackendChoice): Device;
+  /** Keeps a file out of the page cache. Call it on opening the file, and again once the writes are synced. */
+  uncache(fd: number): void;
+  /** Bytes a second for scattered reads of this file that pass the page cache by. Takes at most about `maxMs`. */
+  measureDiskRead(path: string, maxMs: number): Promise<number>;
   /** Hashes the parts as one run of bytes, off the event loop. */
   hashParts(parts: Uint8Array[]): Promise<ExpertHash>;
 }

@@ -6,6 +6,7 @@ namespace titan::addon {
 
 // Each adds its part of native/addon.ts to the module's exports.
 void bindDevices(Napi::Object exports);
+void bindDisk(Napi::Object exports);
 void bindHash(Napi::Object exports);
 
 }  // namespace titan::addon

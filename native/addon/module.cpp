@@ -2,6 +2,7 @@
 
 static Napi::Object init(Napi::Env, Napi::Object exports) {
   titan::addon::bindDevices(exports);
+  titan::addon::bindDisk(exports);
   titan::addon::bindHash(exports);
   return exports;
 }

@@ -1,0 +1,70 @@
+#include "disk/read-rate.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "base/error.h"
+#include "disk/page-cache.h"
+
+namespace titan::disk {
+namespace {
+
+constexpr size_t kBlockBytes = 2 << 20;
+constexpr size_t kAlignment = 16 << 10;
+constexpr size_t kMaxBlocks = 128;
+constexpr size_t kReaders = 4;
+
+std::vector<uint64_t> scatteredOffsets(uint64_t fileBytes) {
+  std::vector<uint64_t> offsets((fileBytes + kBlockBytes - 1) / kBlockBytes);
+  std::iota(offsets.begin(), offsets.end(), 0);
+  std::shuffle(offsets.begin(), offsets.end(), std::mt19937(std::random_device()()));
+  offsets.resize(std::min(offsets.size(), kMaxBlocks));
+  for (auto& offset : offsets) offset *= kBlockBytes;
+  return offsets;
+}
+
+}  // namespace
+
+double measureReadRate(const std::string& path, double maxMs) {
+  std::unique_ptr<char, void (*)(void*)> buffers(
+      static_cast<char*>(std::aligned_alloc(kAlignment, kReaders * kBlockBytes)), std::free);
+  if (!buffers) throw Error("resource_exhausted", "no memory for measuring the disk");
+  std::memset(buffers.get(), 1, kReaders * kBlockBytes);
+  int fd = openPastCache(path);
+  if (fd < 0) throw Error("not_found", "cannot open ", path, ": ", std::strerror(errno));
+  auto offsets = scatteredOffsets(std::max<off_t>(0, lseek(fd, 0, SEEK_END)));
+  for (auto offset : offsets) evict(fd, offset, kBlockBytes);
+
+  using Clock = std::chrono::steady_clock;
+  auto start = Clock::now();
+  auto elapsedMs = [&] { return std::chrono::duration<double, std::milli>(Clock::now() - start).count(); };
+  std::atomic<size_t> next = 0;
+  std::atomic<uint64_t> readBytes = 0;
+  std::vector<std::thread> readers;
+  for (size_t reader = 0; reader < kReaders; reader++) {
+    readers.emplace_back([&, buffer = buffers.get() + reader * kBlockBytes] {
+      for (size_t block; (block = next++) < offsets.size();) {
+        readBytes += std::max<ssize_t>(0, pread(fd, buffer, kBlockBytes, offsets[block]));
+        if (elapsedMs() > maxMs) break;
+      }
+    });
+  }
+  for (auto& reader : readers) reader.join();
+  double seconds = elapsedMs() / 1000;
+  close(fd);
+  if (readBytes == 0) throw Error("unavailable", "could not read ", path, " to measure its disk");
+  return readBytes / seconds;
+}
+
+}  // namespace titan::disk

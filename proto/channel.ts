@@ -1,0 +1,53 @@
+import type { Http2Server } from "node:http2";
+import { type ChannelOptions, Server } from "@grpc/grpc-js";
+import { MiB } from "../core/units.js";
+import { CREDENTIAL_OPTIONS } from "./credentials.js";
+
+export const MAX_MESSAGE_BYTES = 256 * MiB;
+
+/** HTTP/2's default of 64 KiB would leave a gigabit link idle for half of each round trip. */
+export const FLOW_WINDOW_BYTES = 16 * MiB;
+
+const COMMON: ChannelOptions = {
+  "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+  "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
+  "grpc.enable_channelz": 0,
+};
+
+/** A token waits on an `experts` link, so it gives up on a silent peer in 2 s. Other links are patient. */
+const KEEPALIVE = {
+  experts: { "grpc.keepalive_time_ms": 500, "grpc.keepalive_timeout_ms": 1500 },
+  control: { "grpc.keepalive_time_ms": 5000, "grpc.keepalive_timeout_ms": 15_000 },
+} satisfies Record<string, ChannelOptions>;
+
+export type Traffic = keyof typeof KEEPALIVE;
+
+/** Options for a client with a connection of its own, so that one call never queues behind another's bytes. */
+export function channelOptions(traffic: Traffic = "control"): ChannelOptions {
+  return {
+    ...COMMON,
+    ...CREDENTIAL_OPTIONS,
+    ...KEEPALIVE[traffic],
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc-node.flow_control_window": FLOW_WINDOW_BYTES,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    "grpc.enable_http_proxy": 0,
+    "grpc.enable_retries": 0,
+    "grpc.service_config_disable_resolution": 1,
+  };
+}
+
+/** A server that notices a vanished client within 15 s. grpc-js puts no limit on how often a client may ping. */
+export function createServer(): Server {
+  const server = new Server({ ...COMMON, "grpc.keepalive_time_ms": 5000, "grpc.keepalive_timeout_ms": 10_000 });
+  // grpc-js applies its window option to clients only, and has no public way to a server's HTTP/2 settings.
+  const internals = server as unknown as { createHttp2Server(credentials: unknown): Http2Server };
+  const create = internals.createHttp2Server.bind(server);
+  internals.createHttp2Server = (credentials) => {
+    const http2 = create(credentials);
+    http2.updateSettings({ initialWindowSize: FLOW_WINDOW_BYTES });
+    return http2.on("session", (session) => session.setLocalWindowSize(FLOW_WINDOW_BYTES));
+  };
+  return server;
+}

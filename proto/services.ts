@@ -1,0 +1,26 @@
+import { join } from "node:path";
+import { loadPackageDefinition } from "@grpc/grpc-js";
+import { loadSync } from "@grpc/proto-loader";
+import { packageRoot } from "../core/paths.js";
+import type { ProtoGrpcType as NodeProto } from "./generated/node.js";
+import type { ProtoGrpcType as StoreProto } from "./generated/store.js";
+
+// The options must match those of `npm run build:proto`, which generates the types.
+const definition = loadSync(["titan/v1/node.proto", "titan/v1/store.proto"], {
+  includeDirs: [join(packageRoot, "proto")],
+  longs: Number,
+  enums: String,
+  defaults: true,
+  oneofs: true,
+});
+
+/** Each is a client's constructor, and its `service` is what a server implements. */
+export const { ExpertService, NodeService, StoreService } = (
+  loadPackageDefinition(definition) as unknown as NodeProto & StoreProto
+).titan.v1;
+
+export type { ExpertServiceClient, ExpertServiceHandlers } from "./generated/titan/v1/ExpertService.js";
+export type { HandshakeResponse__Output as Hello } from "./generated/titan/v1/HandshakeResponse.js";
+export type { NodeServiceClient, NodeServiceHandlers } from "./generated/titan/v1/NodeService.js";
+export type { StatisticsResponse__Output as WorkerStatistics } from "./generated/titan/v1/StatisticsResponse.js";
+export type { StoreServiceClient, StoreServiceHandlers } from "./generated/titan/v1/StoreService.js";

@@ -1,0 +1,46 @@
+import { logVerbosity, setLogVerbosity } from "@grpc/grpc-js";
+import { HealthImplementation } from "grpc-health-check";
+import { addon } from "../native/addon.js";
+import { createServer } from "../proto/channel.js";
+import { NodeService } from "../proto/services.js";
+import type { ExpertActivity, WorkerContext, WorkerOptions } from "./context.js";
+import { DrainFlag } from "./drain.js";
+import { loadIdentity } from "./identity.js";
+import { type Listening, listen } from "./listen.js";
+import { nodeService } from "./node-service.js";
+import { ExpertStore } from "./store/expert-store.js";
+
+export interface RunningWorker extends Listening {
+  context: WorkerContext;
+  /** Ends every call at once: coordinators have other places for the work. */
+  close(): Promise<void>;
+}
+
+export async function startWorker(options: WorkerOptions): Promise<RunningWorker> {
+  // A failure to bind is reported once, as an error with a hint.
+  if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
+  const context: WorkerContext = {
+    options,
+    device: addon().describeDevice(options.backend),
+    identity: await loadIdentity(),
+    store: await ExpertStore.open(options.storeDir),
+    drain: new DrainFlag(),
+  };
+  const server = createServer();
+  const listening: Listening = { host: "", port: 0 };
+  const activity = (): ExpertActivity => ({ counters: {}, holds: [] });
+  server.addService(NodeService.service, nodeService(context, listening, activity));
+
+  const health = new HealthImplementation();
+  const reportHealth = (): void => health.setStatus("", context.drain.draining ? "NOT_SERVING" : "SERVING");
+  context.drain.on("change", reportHealth);
+  reportHealth();
+  health.addToServer(server);
+
+  Object.assign(listening, await listen(server, options.host, options.port));
+  return {
+    ...listening,
+    context,
+    close: async () => server.forceShutdown(),
+  };
+}

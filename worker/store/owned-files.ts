@@ -1,0 +1,32 @@
+import { randomBytes } from "node:crypto";
+import { readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { errnoOf } from "../../core/errors.js";
+
+const PROCESS_MARK = `${process.pid}-${randomBytes(4).toString("hex")}`;
+let count = 0;
+
+/** A new name for a file that means something only while this process lives. Several workers may share a store. */
+export function ownedName(): string {
+  return `${PROCESS_MARK}-${count++}`;
+}
+
+export function ownerLives(name: string): boolean {
+  const pid = Number.parseInt(name, 10);
+  if (pid === process.pid) return name.startsWith(PROCESS_MARK);
+  try {
+    return pid > 0 && process.kill(pid, 0);
+  } catch (error) {
+    return errnoOf(error) === "EPERM";
+  }
+}
+
+/** Removes the folder's files whose process has ended, and returns the paths of the others. */
+export async function sweepOwned(folder: string): Promise<string[]> {
+  const living: string[] = [];
+  for (const name of await readdir(folder).catch(() => [])) {
+    if (ownerLives(name)) living.push(join(folder, name));
+    else if (/^\d+-/.test(name)) await rm(join(folder, name), { force: true });
+  }
+  return living;
+}

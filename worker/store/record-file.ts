@@ -1,0 +1,40 @@
+import { open } from "node:fs/promises";
+import { addon } from "../../native/addon.js";
+import { partsOf, type RecordHeader, recordBytes } from "../../proto/record.js";
+
+/** The modification time of every verified record. Any write moves it, so a `stat` tells which need hashing. */
+export const VERIFIED_STAMP = new Date("2020-01-01T00:00:00Z");
+
+export async function matchesHash({ hash, partBytes }: RecordHeader, record: Buffer): Promise<boolean> {
+  return (await addon().hashParts(partsOf(record, partBytes))) === hash;
+}
+
+/** The record's padded bytes, or undefined if the file is absent, unreadable or not what its name says. */
+export async function readRecordFile(path: string, header: RecordHeader): Promise<Buffer | undefined> {
+  const file = await open(path).catch(() => undefined);
+  if (!file) return undefined;
+  try {
+    if ((await file.stat()).size !== recordBytes(header.partBytes)) return undefined;
+    addon().uncache(file.fd);
+    const record = Buffer.allocUnsafe(recordBytes(header.partBytes));
+    const read = await file.read(record, 0, record.length, 0).catch(() => undefined);
+    addon().uncache(file.fd);
+    return read?.bytesRead === record.length && (await matchesHash(header, record)) ? record : undefined;
+  } finally {
+    await file.close();
+  }
+}
+
+/** Writes a new file through to the disk and stamps it. The engine reads past the page cache, so none stays there. */
+export async function writeRecordFile(path: string, record: Buffer): Promise<void> {
+  const file = await open(path, "wx");
+  try {
+    addon().uncache(file.fd);
+    for (let done = 0; done < record.length; ) done += (await file.write(record, done)).bytesWritten;
+    await file.datasync();
+    addon().uncache(file.fd);
+    await file.utimes(VERIFIED_STAMP, VERIFIED_STAMP);
+  } finally {
+    await file.close();
+  }
+}
