@@ -7,6 +7,8 @@ import { runToExit } from "./exit.js";
 const COMMANDS: Record<string, () => Promise<{ register(program: Command): void }>> = {
   // Generate
   // Form and run a cluster
+  init: () => import("./commands/init.js"),
+  discover: () => import("./commands/discover.js"),
   worker: () => import("./commands/worker.js"),
   // Get, place and ship models
 };

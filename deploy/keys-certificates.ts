@@ -4,6 +4,8 @@ import * as x509 from "@peculiar/x509";
 import { WORKER_TLS_NAME } from "../proto/credentials.js";
 import { KEY_FILE_VERSION, type KeyFile } from "../proto/key-files.js";
 
+export type IssuedRole = "coordinator" | "worker";
+
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 
 /** Valid whatever a clock says: a Mac with a flat battery and no internet wakes in the wrong decade. */
@@ -33,11 +35,7 @@ export async function createAuthority(): Promise<KeyFile> {
 }
 
 /** TLS enforces the one use that each role gets: a worker cannot dial, and a coordinator cannot answer. */
-export async function issueCertificate(
-  authority: KeyFile,
-  role: "coordinator" | "worker",
-  name: string,
-): Promise<KeyFile> {
+export async function issueCertificate(authority: KeyFile, role: IssuedRole, name: string): Promise<KeyFile> {
   const keys = await newKeyPair();
   const der = createPrivateKey(authority.key).export({ type: "pkcs8", format: "der" });
   const use = role === "worker" ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth;

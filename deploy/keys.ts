@@ -3,16 +3,22 @@ import { chmod, link, mkdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { writeFileAtomic } from "../core/atomic-file.js";
 import { errnoOf, TitanError } from "../core/errors.js";
-import { clusterId, type KeyFile, type KeyRole, keyPath, keysDir, readKeyFile } from "../proto/key-files.js";
-import { createAuthority, issueCertificate } from "./keys-certificates.js";
+import {
+  clusterId,
+  formatKeyFile,
+  type KeyFile,
+  type KeyRole,
+  keyPath,
+  keysDir,
+  readKeyFile,
+} from "../proto/key-files.js";
+import { createAuthority, type IssuedRole, issueCertificate } from "./keys-certificates.js";
 
 /** File name to content. Write each with mode 0600 into the other machine's TITAN_HOME/keys, of mode 0700. */
 export type KeyFiles = Record<string, string>;
 
-export const formatKeyFile = (keys: KeyFile): string => `${JSON.stringify(keys, null, 2)}\n`;
-
 /** Returns the keys at `path`, made if absent. Of two processes that race, both get the winner's. */
-export async function keepOrCreate(role: KeyRole, path: string, create: () => Promise<KeyFile>): Promise<KeyFile> {
+async function keepOrCreate(role: KeyRole, path: string, create: () => Promise<KeyFile>): Promise<KeyFile> {
   const existing = readKeyFile(role, path);
   if (existing) return existing;
   const keys = await create();
@@ -44,7 +50,7 @@ export async function ensureClusterKeys(): Promise<{ clusterId: string; created:
   return { clusterId: clusterId(authority), created };
 }
 
-async function issueOnce(authority: KeyFile, role: "coordinator" | "worker", name: string, path: string) {
+async function issueOnce(authority: KeyFile, role: IssuedRole, name: string, path: string): Promise<KeyFile> {
   const keys = await keepOrCreate(role, path, () => issueCertificate(authority, role, name));
   if (keys.authority === authority.certificate) return keys;
   throw new TitanError("incompatible", `${path} belongs to another cluster than ${keyPath("authority")}`, {
@@ -53,7 +59,7 @@ async function issueOnce(authority: KeyFile, role: "coordinator" | "worker", nam
 }
 
 /** What was issued is kept, so that one name always gets the same bytes and a repeated `up` changes nothing. */
-async function issue(role: "coordinator" | "worker", name: string): Promise<string> {
+async function issue(role: IssuedRole, name: string): Promise<string> {
   const authority = readKeyFile("authority");
   if (!authority) {
     throw new TitanError("not_found", `${keysDir()} has no cluster authority`, { hint: "Run `titan init` first." });

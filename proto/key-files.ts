@@ -32,6 +32,8 @@ export function keyPath(role: KeyRole): string {
   return join(keysDir(), `${role}.json`);
 }
 
+export const formatKeyFile = (keys: KeyFile): string => `${JSON.stringify(keys, null, 2)}\n`;
+
 /** Names a cluster in public: the start of its authority's SHA-256 fingerprint. */
 export function clusterId(keys: KeyFile): string {
   return new X509Certificate(keys.authority).fingerprint256.replaceAll(":", "").slice(0, 16).toLowerCase();
