@@ -1,0 +1,107 @@
+import type { ExpertLayer } from "../models/layout.js";
+import type { Memory } from "./arenas.js";
+import { layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
+import { expectedHitRate } from "./hit-rate.js";
+import { callMs, DETOUR_MS, decodeCost, type LayerCost, prefillCost, wireBytesOf } from "./layer-cost.js";
+import type { Placement } from "./placement.js";
+import { ownersOf, type Shares, shareBytes, sharesOf } from "./shares.js";
+
+/** Predictions are for one conversation, this far into its context. */
+const CONTEXT_TOKENS = 256;
+/** llama.cpp's micro-batch. */
+const PREFILL_ROWS = 512;
+
+export interface Prediction {
+  decodeTokensPerSec: number;
+  prefillTokensPerSec: number;
+  /** The rest is for decode. Whole layers count as hits. */
+  hitRate: number;
+  diskBytesPerToken: number;
+  wireBytesPerToken: number;
+  roundTripsPerToken: number;
+  /** For each node, the part of all expert work that it does, and its hit rate. */
+  nodes: { workShare: number; hitRate: number }[];
+}
+
+const usedBytes = (layer: ExpertLayer): number => layer.expertsUsed * layer.bytesPerExpert;
+
+function sparsityOf(layers: ExpertLayer[]): number {
+  return sum(layers.map(layerBytes)) / sum(layers.map(usedBytes));
+}
+
+export function predictShares(problem: Problem, shares: Shares, { whole, arenaBytes }: Memory): Prediction {
+  const { layout, nodes } = problem;
+  const coordinator = nodes[0] as NodeFacts;
+  const cached = shares.map((row, at) => (whole[at] ? [] : row));
+  const resident = nodes.map((_, node) => Math.min(1, (arenaBytes[node] || 1) / shareBytes(layout, cached, node)));
+  const sparsity = sparsityOf(layout.layers);
+  const hitRates = resident.map((part) => expectedHitRate(part, sparsity));
+
+  const directBytes = layout.denseBytes + sum(layout.layers.filter((_, at) => whole[at]).map(usedBytes));
+  const decodeBytes = directBytes + CONTEXT_TOKENS * layout.kvBytesPerToken;
+  const decode: LayerCost = { ms: (1000 * decodeBytes) / coordinator.computeBytesPerSec, wireBytes: 0, trips: 0 };
+  let prefillMs = (1000 * PREFILL_ROWS * directBytes) / coordinator.prefillBytesPerSec;
+  const priced = new Map<readonly number[], Map<string, [LayerCost, LayerCost]>>();
+  for (const [at, layer] of layout.layers.entries()) {
+    const row = shares[at];
+    if (!row || whole[at]) continue;
+    const shape = `${layer.expertCount} ${layer.expertsUsed} ${layer.bytesPerExpert}`;
+    const byShape = priced.get(row) ?? new Map<string, [LayerCost, LayerCost]>();
+    const costs = byShape.get(shape) ?? [
+      decodeCost(problem, layer, row, hitRates),
+      prefillCost(problem, layer, row, resident, PREFILL_ROWS),
+    ];
+    priced.set(row, byShape.set(shape, costs));
+    decode.ms += costs[0].ms;
+    decode.wireBytes += costs[0].wireBytes;
+    decode.trips += costs[0].trips;
+    prefillMs += costs[1].ms;
+  }
+
+  const usedOn = (rows: Shares, node: number): number =>
+    sum(layout.layers.map((layer, at) => (rows[at]?.[node] ?? 0) * usedBytes(layer)));
+  const missedBytes = hitRates.map((hitRate, node) => usedOn(cached, node) * (1 - hitRate));
+  const tokenBytes = sum(layout.layers.map(usedBytes));
+  return {
+    decodeTokensPerSec: 1000 / decode.ms,
+    prefillTokensPerSec: (1000 * PREFILL_ROWS) / prefillMs,
+    hitRate: 1 - sum(missedBytes) / tokenBytes,
+    diskBytesPerToken: sum(missedBytes),
+    wireBytesPerToken: decode.wireBytes,
+    roundTripsPerToken: decode.trips,
+    nodes: missedBytes.map((missed, node) => {
+      const bytes = usedOn(shares, node);
+      return { workShare: bytes / tokenBytes, hitRate: 1 - missed / (bytes || 1) };
+    }),
+  };
+}
+
+/** Prices any placement of the problem's model on its nodes. */
+export function predict(problem: Problem, placement: Placement): Prediction {
+  return predictShares(problem, sharesOf(ownersOf(problem.layout, placement), problem.nodes.length), {
+    whole: placement.layers.map((layer) => layer.kind === "whole"),
+    arenaBytes: placement.nodes.map((node) => node.arenaBytes),
+  });
+}
+
+/**
+ * A smooth stand-in for the search: the time that a node needs for `share` of an average layer, while it serves
+ * `servedBytes` of experts in all from a cache of `cacheBytes`.
+ */
+export type Estimate = (node: number, share: number, servedBytes: number, cacheBytes: number) => number;
+
+export function estimator(problem: Problem): Estimate {
+  const { layers } = problem.layout;
+  const sparsity = sparsityOf(layers);
+  const meanBytes = sum(layers.map(usedBytes)) / layers.length;
+  const meanUsed = sum(layers.map((layer) => layer.expertsUsed)) / layers.length;
+  return (node, share, servedBytes, cacheBytes) => {
+    const facts = problem.nodes[node] as NodeFacts;
+    const missRate = 1 - expectedHitRate(cacheBytes / servedBytes, sparsity);
+    const computeSec = 1 / facts.computeBytesPerSec;
+    const diskSec = missRate / facts.diskBytesPerSec;
+    // Misses come unevenly, so reads and compute overlap only in part.
+    const workMs = 1000 * share * meanBytes * Math.hypot(computeSec, diskSec);
+    return workMs + (node === 0 ? 0 : DETOUR_MS + callMs(facts, wireBytesOf(problem, 1, share * meanUsed)));
+  };
+}

@@ -1,0 +1,55 @@
+import type { ExpertLayer, ModelLayout } from "../models/layout.js";
+
+/** How fast a node is. Its link is the one to the coordinator. */
+export interface Rates {
+  /** Bytes of weights a second in decode, which memory bounds. */
+  computeBytesPerSec: number;
+  /** Bytes of weights x rows a second in prefill. */
+  prefillBytesPerSec: number;
+  diskBytesPerSec: number;
+  linkBytesPerSec: number;
+  roundTripMs: number;
+}
+
+/** All that the planner knows of a node. In a list of them, the coordinator is first. */
+export interface NodeFacts extends Rates {
+  name: string;
+  /** Outlives a change of name, address or order, so that the node keeps its experts. */
+  key: string;
+  /** Memory for experts. With a fixed capacity, the most that it can give. */
+  budgetBytes: number;
+  /** The bytes of experts that its store can take. */
+  storeBytes: number;
+  /** Nodes with the same value share cores, memory and disk. */
+  machine: string;
+  /** The part of its machine's compute that it takes while it works, up to 1. */
+  machineShare: number;
+}
+
+export const WIRE_MODES = ["exact", "fast"] as const;
+export type WireMode = (typeof WIRE_MODES)[number];
+
+/** What stays the same while placements are compared. */
+export interface Problem {
+  layout: ModelLayout;
+  nodes: NodeFacts[];
+  wire: WireMode;
+  /** Slots a layer on every node, in place of the budgets. */
+  capacity?: number | undefined;
+}
+
+/** An assumption: how many rows prefill computes in the time that decode needs for one. */
+export const PREFILL_GAIN = 8;
+
+/** For what is neither measured nor described: an entry-level Mac on gigabit Ethernet. */
+export const ASSUMED_RATES: Rates = {
+  computeBytesPerSec: 50e9,
+  prefillBytesPerSec: 50e9 * PREFILL_GAIN,
+  diskBytesPerSec: 3e9,
+  linkBytesPerSec: 0.945e9 / 8,
+  roundTripMs: 0.8,
+};
+
+export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
+
+export const layerBytes = (layer: ExpertLayer): number => layer.expertCount * layer.bytesPerExpert;

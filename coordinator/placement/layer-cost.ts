@@ -1,0 +1,125 @@
+import type { ExpertLayer } from "../models/layout.js";
+import type { NodeFacts, Problem } from "./facts.js";
+import { routedTokens } from "./routed-tokens.js";
+
+/** Software on both ends of one call to a worker. */
+const CALL_MS = 0.3;
+/** The part of it that the coordinator cannot overlap with its other calls. */
+const SERIAL_CALL_MS = 0.1;
+/** Leaving llama.cpp's graph for a sharded layer, and coming back. */
+export const DETOUR_MS = 0.13;
+
+export interface LayerCost {
+  ms: number;
+  wireBytes: number;
+  /** The chance that any worker is called. */
+  trips: number;
+}
+
+/** What one node does in one layer. */
+export interface Work {
+  node: number;
+  /** Rows sent to it, and (row, expert) pairs that it computes. */
+  rows: number;
+  pairs: number;
+  computeMs: number;
+  diskMs: number;
+  /** Compute that cannot start before the last read has ended. */
+  tailMs: number;
+}
+
+export function wireBytesOf({ layout, wire }: Problem, rows: number, pairs: number): number {
+  return layout.width * (wire === "exact" ? 4 * (rows + pairs) : 2 * (rows + rows));
+}
+
+export function callMs(facts: NodeFacts, wireBytes: number): number {
+  return CALL_MS + facts.roundTripMs + (1000 * wireBytes) / facts.linkBytesPerSec;
+}
+
+/** All nodes start at once and the slowest decides. Nodes of one machine queue for its cores and its disk. */
+export function costOfWork(problem: Problem, works: Work[]): LayerCost {
+  let slowestMs = 0;
+  let wireBytes = 0;
+  let fastestLink = 1;
+  let calls = 0;
+  for (const work of works) {
+    const facts = problem.nodes[work.node] as NodeFacts;
+    let coresMs = 0;
+    let diskMs = 0;
+    for (const other of works) {
+      const neighbour = problem.nodes[other.node] as NodeFacts;
+      if (neighbour.machine !== facts.machine) continue;
+      coresMs += other.computeMs * neighbour.machineShare;
+      diskMs += other.diskMs;
+    }
+    let ms = Math.max(work.computeMs, coresMs, work.diskMs > 0 ? diskMs + work.tailMs : 0);
+    if (work.node > 0) {
+      const bytes = wireBytesOf(problem, work.rows, work.pairs);
+      ms += callMs(facts, bytes);
+      wireBytes += bytes;
+      fastestLink = Math.max(fastestLink, facts.linkBytesPerSec);
+      calls++;
+    }
+    slowestMs = Math.max(slowestMs, ms);
+  }
+  // Every frame also passes the coordinator's one link.
+  const ms = Math.max(slowestMs, (1000 * wireBytes) / fastestLink) + Math.max(0, calls - 1) * SERIAL_CALL_MS;
+  return { ms: DETOUR_MS + ms, wireBytes, trips: Math.min(1, calls) };
+}
+
+/** The mean cost of a sharded layer for one token. `hitRates` has one for each node. */
+export function decodeCost(
+  problem: Problem,
+  layer: ExpertLayer,
+  row: readonly number[],
+  hitRates: number[],
+): LayerCost {
+  const mean: LayerCost = { ms: 0, wireBytes: 0, trips: 0 };
+  const lastOwner = row.findLastIndex((share) => share > 0);
+  const tokens = routedTokens(layer);
+  for (const picks of tokens) {
+    const works: Work[] = [];
+    let node = -1;
+    let reach = 0;
+    let work: Work | undefined;
+    for (const { place, luck } of picks) {
+      while (reach <= place && node < lastOwner) reach += row[++node] ?? 0;
+      const facts = problem.nodes[node] as NodeFacts;
+      const expertMs = (1000 * layer.bytesPerExpert) / facts.computeBytesPerSec;
+      if (work?.node !== node) {
+        work = { node, rows: 1, pairs: 0, computeMs: 0, diskMs: 0, tailMs: expertMs };
+        works.push(work);
+      }
+      work.pairs++;
+      work.computeMs += expertMs;
+      if (luck >= (hitRates[node] ?? 1)) work.diskMs += (1000 * layer.bytesPerExpert) / facts.diskBytesPerSec;
+    }
+    const cost = costOfWork(problem, works);
+    mean.ms += cost.ms / tokens.length;
+    mean.wireBytes += cost.wireBytes / tokens.length;
+    mean.trips += cost.trips / tokens.length;
+  }
+  return mean;
+}
+
+/** The cost of a sharded layer for a batch of `rows`, in which each node reads what it lacks of the experts touched. */
+export function prefillCost(
+  problem: Problem,
+  layer: ExpertLayer,
+  row: readonly number[],
+  resident: number[],
+  rows: number,
+): LayerCost {
+  const { expertCount, expertsUsed, bytesPerExpert } = layer;
+  const touchedBytes = expertCount * (1 - (1 - expertsUsed / expertCount) ** rows) * bytesPerExpert;
+  const works = problem.nodes.flatMap((facts, node): Work[] => {
+    const share = row[node] ?? 0;
+    if (share === 0) return [];
+    const pairs = rows * expertsUsed * share;
+    const computeMs = (1000 * pairs * bytesPerExpert) / facts.prefillBytesPerSec;
+    const diskMs = (1000 * touchedBytes * share * (1 - (resident[node] ?? 1))) / facts.diskBytesPerSec;
+    const tailMs = computeMs / Math.max(1, share * expertCount);
+    return [{ node, rows: rows * (1 - (1 - share) ** expertsUsed), pairs, computeMs, diskMs, tailMs }];
+  });
+  return costOfWork(problem, works);
+}
