@@ -27,3 +27,8 @@ export function nearest(word: string, choices: readonly string[]): string | unde
   });
   return scored.sort((a, b) => a.score - b.score)[0]?.choice;
 }
+
+/** Names are equal in any letter case, and however their accents are encoded. */
+export function sameName(first: string, second: string): boolean {
+  return first.normalize().toLowerCase() === second.normalize().toLowerCase();
+}

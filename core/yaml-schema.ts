@@ -50,16 +50,40 @@ export const text: z.ZodType<string> = z.preprocess(
   z.string().trim().min(1, "the value is empty").max(1024, "the value is over 1024 characters long"),
 );
 
-/** Text read by a parser that throws TitanError, such as `parseSize`. */
-export function parsed<T>(parse: (value: string) => T): z.ZodType<T> {
-  return text.transform((value, context) => {
+/** A fault at `path`, below the value that `checked` is reading. */
+export class FaultAt extends TitanError {
+  readonly path: PropertyKey[];
+
+  constructor(path: PropertyKey[], message: string, hint?: string) {
+    super("invalid_input", message, { hint });
+    this.path = path;
+  }
+
+  /** Gives a place to the TitanError that `read` may throw. */
+  static around<T>(path: PropertyKey[], read: () => T): T {
     try {
-      return parse(value);
+      return read();
+    } catch (error) {
+      throw error instanceof TitanError ? new FaultAt(path, error.message, error.hint) : error;
+    }
+  }
+}
+
+/** Passes a valid value on to `read`, which may throw a TitanError, or a FaultAt for a place further in. */
+export function checked<In, Out>(schema: z.ZodType<In>, read: (value: In) => Out): z.ZodType<Out> {
+  return schema.transform((value, context) => {
+    try {
+      return read(value);
     } catch (error) {
       if (!(error instanceof TitanError)) throw error;
-      return complain(context, error.message, { hint: error.hint });
+      return complain(context, error.message, { path: error instanceof FaultAt ? error.path : [], hint: error.hint });
     }
   });
+}
+
+/** Text read by a parser that throws TitanError, such as `parseSize`. */
+export function parsed<T>(parse: (value: string) => T): z.ZodType<T> {
+  return checked(text, parse);
 }
 
 /** A whole number, quoted or not. */

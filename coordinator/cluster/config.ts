@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { TitanError } from "../../core/errors.js";
-import { nearest } from "../../core/nearest.js";
+import { nearest, sameName } from "../../core/nearest.js";
 import { expandHome, titanHome } from "../../core/paths.js";
 import { loadYamlFile, parseYaml } from "../../core/yaml-file.js";
 import { type CoordinatorConfig, clusterSchema, type WorkerConfig } from "./config-schema.js";
@@ -39,8 +39,7 @@ export function selectWorkers(config: ClusterConfig | undefined, names?: readonl
   const workers = config?.workers ?? [];
   if (!names?.length) return workers;
   const chosen = names.flatMap((name) => {
-    const having = (key: "name" | "host"): WorkerConfig[] =>
-      workers.filter((worker) => worker[key].normalize().toLowerCase() === name.normalize().toLowerCase());
+    const having = (key: "name" | "host"): WorkerConfig[] => workers.filter((worker) => sameName(worker[key], name));
     const found = [having("name"), having("host")].find((matches) => matches.length > 0);
     if (found) return found;
     const known = workers.map((worker) => worker.name);

@@ -90,6 +90,10 @@ function checkForced({ layout, nodes }: Problem, kind: PlannedKind, floorBytes: 
   }
 }
 
+export function leftOutOf(nodes: Placement["nodes"], why: (node: number) => string): Plan["leftOut"] {
+  return nodes.flatMap(({ name, arenaBytes }, node) => (node > 0 && !arenaBytes ? [{ name, reason: why(node) }] : []));
+}
+
 /** Chooses where each expert lives. Pure: the same arguments give the same plan. `nodes[0]` is the coordinator. */
 export function planPlacement(
   layout: ModelLayout,
@@ -149,8 +153,6 @@ export function planPlacement(
       kind: other.kind,
       prediction: other.kind === kind ? prediction : other.prediction,
     })),
-    leftOut: placed.nodes.flatMap(({ name, arenaBytes }, node) =>
-      node > 0 && !arenaBytes ? [{ name, reason: idle(node) }] : [],
-    ),
+    leftOut: leftOutOf(placed.nodes, idle),
   };
 }

@@ -1,0 +1,101 @@
+import { stringify } from "yaml";
+import { z } from "zod";
+import { nearest, sameName } from "../../core/nearest.js";
+import { MiB } from "../../core/units.js";
+import type { YamlFormat } from "../../core/yaml-file.js";
+import { checked, FaultAt, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
+import type { ExpertLayer, ModelLayout } from "../models/layout.js";
+import { formatRanges, parseRanges } from "./expert-ranges.js";
+import type { Placement } from "./placement.js";
+import { type Owners, ownersOf } from "./shares.js";
+
+const VERSION = 1;
+const HEADER = `# A Titan placement: pass it as --placement FILE. You may edit it.
+# In each layer, "experts" gives every expert to one node, and each entry of "replicas" adds the next owner to try.
+`;
+
+/** Memory is not in the file: it follows from the budgets of each run. */
+export function formatPlanFile(layout: ModelLayout, placement: Placement): string {
+  const layers = ownersOf(layout, placement).map((owners, at) => {
+    const ranks = Array.from({ length: Math.max(...owners.map((nodes) => nodes.length)) }, (_, rank) => {
+      const entries = placement.nodes.flatMap(({ name }, node): [string, string][] => {
+        const experts = [...owners.keys()].filter((expert) => owners[expert]?.[rank] === node);
+        return experts.length > 0 ? [[name, formatRanges(experts, owners.length)]] : [];
+      });
+      return new Map(entries);
+    });
+    return {
+      layer: layout.layers[at]?.index,
+      experts: ranks[0],
+      ...(ranks.length > 1 && { replicas: ranks.slice(1) }),
+    };
+  });
+  return HEADER + stringify({ version: VERSION, model: layout.name || undefined, layers }, { lineWidth: 0 });
+}
+
+const ranges = z.preprocess(
+  (value) => (Array.isArray(value) ? value.join(" ") : typeof value === "number" ? `${value}` : (value ?? "")),
+  z.string(),
+);
+const byNode = z.record(z.string(), ranges);
+const entry = mapping({
+  layer: integer(0, 1e6),
+  experts: byNode,
+  replicas: z.preprocess((value) => (isMapping(value) ? [value] : value), z.array(byNode)).optional(),
+});
+
+function ownersIn(
+  written: z.output<typeof entry>,
+  layer: ExpertLayer,
+  names: string[],
+  place: PropertyKey[],
+): number[][] {
+  const owners = Array.from({ length: layer.expertCount }, (): number[] => []);
+  for (const [rank, shares] of [written.experts, ...(written.replicas ?? [])].entries()) {
+    for (const [name, list] of Object.entries(shares)) {
+      const path = [...place, ...(rank === 0 ? ["experts"] : ["replicas", rank - 1]), name];
+      const node = names.findIndex((known) => sameName(known, name));
+      if (node < 0) {
+        throw new FaultAt(
+          path,
+          "unknown node",
+          `Did you mean "${nearest(name, names)}"? The nodes are ${names.join(", ")}.`,
+        );
+      }
+      for (const expert of FaultAt.around(path, () => parseRanges(list, layer.expertCount))) {
+        const nodes = owners[expert] ?? [];
+        const holder = nodes.find((other) => rank === 0 || other === node);
+        if (holder !== undefined) {
+          throw new FaultAt(path, `${names[holder]} already has expert ${expert}`, "List another node under replicas.");
+        }
+        nodes.push(node);
+      }
+    }
+    const unowned = [...owners.keys()].filter((expert) => owners[expert]?.length === 0);
+    if (unowned.length > 0) {
+      const message = `no node has expert ${formatRanges(unowned, Number.POSITIVE_INFINITY)} of layer ${layer.index}`;
+      throw new FaultAt([...place, "experts"], message, "Give every expert to one node.");
+    }
+  }
+  return owners;
+}
+
+/** Reads a plan file into owners, numbered as in `names`. */
+export function planFileFormat(layout: ModelLayout, names: string[]): YamlFormat<Owners> {
+  const hint = "Check that the file was made for this model; `titan plan MODEL -o FILE` writes a new one.";
+  const schema = checked(mapping({ model: text.optional(), layers: z.array(entry) }), ({ layers }) => {
+    const owners = new Map<number, number[][]>();
+    for (const [at, written] of layers.entries()) {
+      const layer = layout.layers.find(({ index }) => index === written.layer);
+      if (!layer) throw new FaultAt(["layers", at], `the model has no experts in layer ${written.layer}`, hint);
+      if (owners.has(layer.index)) throw new FaultAt(["layers", at], `layer ${layer.index} appears twice`, "Keep one.");
+      owners.set(layer.index, ownersIn(written, layer, names, ["layers", at]));
+    }
+    return layout.layers.map(({ index }) => {
+      const found = owners.get(index);
+      if (!found) throw new FaultAt(["layers"], `layer ${index} is missing`, hint);
+      return found;
+    });
+  });
+  return { what: "plan file", version: VERSION, maxBytes: 4 * MiB, schema };
+}
