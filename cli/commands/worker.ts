@@ -5,6 +5,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { log } from "../../core/log.js";
 import { expandHome, titanHome } from "../../core/paths.js";
 import { parseBudget, parseDuration, parseSize } from "../../core/units.js";
+import { joinCluster } from "../../deploy/keys-join.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../../native/addon.js";
 import { hasWorkerKeys } from "../../proto/credentials.js";
 import { joinHostPort } from "../../proto/host-port.js";
@@ -25,6 +26,7 @@ interface Flags {
   threads?: number;
   idle?: number;
   name?: string;
+  join?: string;
   json?: boolean;
   exitWithStdin?: boolean;
 }
@@ -50,6 +52,7 @@ function exitWithStdin(): void {
 async function serve(flags: Flags): Promise<void> {
   const signal = interruptSignal();
   if (flags.exitWithStdin) exitWithStdin();
+  if (flags.join !== undefined) await joinCluster(resolve(expandHome(flags.join)));
   const worker = await startWorker({
     name: flags.name ?? hostname(),
     host: flags.host,
@@ -89,6 +92,7 @@ export function register(program: Command): void {
       flagValue(parseDuration),
     )
     .option("--name <name>", "what it calls itself (default: the host name)")
+    .option("--join <file>", "take and keep the keys that `titan init --join-file` wrote on the coordinator")
     .option("--json", "print one line of JSON once it listens")
     .addOption(new Option("--exit-with-stdin").hideHelp())
     .addHelpText("after", "\nExample:\n  titan worker --memory 24GB --store /Volumes/Fast/titan --disk 200GB")

@@ -1,6 +1,7 @@
 import { TitanError, toTitanError } from "../../core/errors.js";
 import type { BackendChoice } from "../../native/addon.js";
 import { joinHostPort } from "../../proto/host-port.js";
+import { findWorker } from "./addresses.js";
 import { type ClusterConfig, loadClusterConfig, selectWorkers, type WorkerConfig } from "./config.js";
 import { type CallLimits, checkDistinct, checkUsable, handshake } from "./handshake.js";
 import { type LocalWorker, startLocalWorkers } from "./local-workers.js";
@@ -39,7 +40,8 @@ function locateAt(name: string, address: string): Locate {
 
 /** Reaches one worker of the cluster file, even one that is drained or of another version. */
 export async function connectWorker(config: WorkerConfig, limits: CallLimits = {}): Promise<WorkerHandle> {
-  const locate = locateAt(config.name, joinHostPort(config.host, config.port));
+  const locate: Locate = (within) =>
+    findWorker(config, (address, signal) => handshake(config.name, address, { ...within, signal }), within);
   return new WorkerHandle({ name: config.name, config, locate }, await locate(limits));
 }
 
