@@ -1,6 +1,9 @@
+import { stat } from "node:fs/promises";
 import { stringify } from "yaml";
 import { z } from "zod";
+import { TitanError } from "../../core/errors.js";
 import { nearest, sameName } from "../../core/nearest.js";
+import { readTextFile } from "../../core/text-file.js";
 import { MiB } from "../../core/units.js";
 import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, FaultAt, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
@@ -10,6 +13,7 @@ import type { Placement } from "./placement.js";
 import { type Owners, ownersOf } from "./shares.js";
 
 const VERSION = 1;
+const MAX_BYTES = 4 * MiB;
 const HEADER = `# A Titan placement: pass it as --placement FILE. You may edit it.
 # In each layer, "experts" gives every expert to one node, and each entry of "replicas" adds the next owner to try.
 `;
@@ -31,6 +35,18 @@ export function formatPlanFile(layout: ModelLayout, placement: Placement): strin
     };
   });
   return HEADER + stringify({ version: VERSION, model: layout.name || undefined, layers }, { lineWidth: 0 });
+}
+
+/** Refuses to put a plan in the place of anything else, such as the model or the cluster file. */
+export async function checkReplaceable(path: string): Promise<void> {
+  const info = await stat(path).catch(() => undefined);
+  if (!info) return;
+  const content =
+    info.isFile() && info.size <= MAX_BYTES ? await readTextFile(path, "plan file", MAX_BYTES) : undefined;
+  if (content === "" || /^layers:/im.test(content ?? "")) return;
+  throw new TitanError("invalid_input", `${path} exists and is not a plan file`, {
+    hint: "Give -o a new file's name.",
+  });
 }
 
 const ranges = z.preprocess(
@@ -97,5 +113,5 @@ export function planFileFormat(layout: ModelLayout, names: string[]): YamlFormat
       return found;
     });
   });
-  return { what: "plan file", version: VERSION, maxBytes: 4 * MiB, schema };
+  return { what: "plan file", version: VERSION, maxBytes: MAX_BYTES, schema };
 }

@@ -3,8 +3,8 @@ import { QUOTA_SLACK } from "./quotas.js";
 import { evenWeight, type Search } from "./search.js";
 import { onlyOn, type Shares } from "./shares.js";
 
-/** Team sizes to try; a larger cluster is tried in steps. */
-const MAX_TEAM_SIZES = 32;
+/** Between its smallest and largest teams, a large cluster is tried in this many steps, which keeps planning quick. */
+const TEAM_STEPS = 10;
 
 /** The highest value in [low, high] that `allows`, which holds up to some point and never after it. */
 function highest(low: number, high: number, steps: number, allows: (value: number) => boolean): number {
@@ -66,8 +66,11 @@ function teams({ problem: { layout, nodes }, workers, everyWorker, estimate }: S
   const share = 1 / (workers.length + 1);
   const ms = nodes.map((facts, node) => estimate(node, share, share * layout.expertBytes, facts.budgetBytes));
   const ranked = workers.toSorted((a, b) => (ms[a] ?? 0) - (ms[b] ?? 0));
-  const step = Math.ceil(ranked.length / MAX_TEAM_SIZES);
-  return ranked.flatMap((_, at) => (at < 4 || (ranked.length - 1 - at) % step === 0 ? [ranked.slice(0, at + 1)] : []));
+  const step = Math.ceil(ranked.length / TEAM_STEPS);
+  const sizes = ranked.map((_, at) => at + 1);
+  return sizes
+    .filter((size) => size <= 3 || size >= ranked.length - 2 || size % step === 0)
+    .map((size) => ranked.slice(0, size));
 }
 
 /** Stripes for each team and each set of whole layers: so that all finish together, or in step with their memory. */
