@@ -9,6 +9,7 @@ const PACKAGE_OF = {
   ping: "iputils-ping",
   unshare: "util-linux",
   openssl: "openssl",
+  script: "bsdutils",
   cc: "gcc",
 };
 
