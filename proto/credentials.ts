@@ -1,3 +1,4 @@
+import "./abandoned-dials.js";
 import { existsSync } from "node:fs";
 import { ChannelCredentials, type ChannelOptions, ServerCredentials } from "@grpc/grpc-js";
 import { TitanError } from "../core/errors.js";

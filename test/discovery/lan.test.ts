@@ -27,7 +27,10 @@ describe.skipIf(skipWithoutNetwork())("on a LAN", () => {
   async function find(worker) {
     const file = join(coordinator.home, "one.yaml");
     writeFileSync(file, JSON.stringify({ workers: [worker] }));
-    return JSON.parse((await coordinator.script(beside("find-worker.ts"), [file])).stdout);
+    // A dial that is left open would keep the script alive for over a minute.
+    const { code, stdout } = await coordinator.script(beside("find-worker.ts"), [file], { timeoutMs: 50_000 });
+    expect(code).toBe(0);
+    return JSON.parse(stdout);
   }
 
   test("discover lists the worker and the ssh host", async () => {

@@ -1,5 +1,7 @@
 import { X509Certificate } from "node:crypto";
+import { once } from "node:events";
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { join } from "node:path";
 import {
   ChannelCredentials,
@@ -13,7 +15,8 @@ import { HealthImplementation, service } from "grpc-health-check";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { ensureClusterKeys, issueCoordinatorKeys, issueWorkerKeys } from "../../deploy/keys.js";
 import { joinCluster } from "../../deploy/keys-join.js";
-import { CREDENTIAL_OPTIONS, clientCredentials, localWorkerEnv, serverCredentials } from "../../proto/credentials.js";
+import { channelOptions } from "../../proto/channel.js";
+import { clientCredentials, localWorkerEnv, serverCredentials } from "../../proto/credentials.js";
 import { isLoopback } from "../../proto/host-port.js";
 import { keyPath, readKeyFile } from "../../proto/key-files.js";
 import { explainTlsFailure } from "../../proto/tls-failure.js";
@@ -45,7 +48,7 @@ async function serve(dir) {
 }
 
 function check(address, credentials) {
-  const client = new Health(address, credentials, { ...CREDENTIAL_OPTIONS, "grpc.enable_http_proxy": 0 });
+  const client = new Health(address, credentials, channelOptions());
   onTestFinished(() => client.close());
   return new Promise((resolve) =>
     client.check({ service: "" }, (error, reply) => resolve(error?.code ?? reply.status)),
@@ -106,6 +109,23 @@ test.each([
   useKeys(clientKeys);
   expect(await check(address, clientCredentials(address))).toBe(status.UNAVAILABLE);
   expect((await explainTlsFailure("w", address)).message).toContain(text);
+});
+
+test.each([
+  ["TLS", ours],
+  ["plaintext", none],
+])("closing a client ends its %s connection to a frozen peer", async (_, keys) => {
+  useKeys(keys);
+  const frozen = createServer().listen(0, "127.0.0.1");
+  onTestFinished(() => void frozen.close());
+  await once(frozen, "listening");
+  const address = `127.0.0.1:${frozen.address().port}`;
+  const client = new Health(address, clientCredentials(address), channelOptions());
+  client.getChannel().getConnectivityState(true);
+  const [socket] = await once(frozen, "connection");
+  await once(socket, "data");
+  client.close();
+  await vi.waitFor(() => expect(socket.destroyed).toBe(true), 20_000);
 });
 
 test("without keys, only loopback is served and dialled", async () => {
