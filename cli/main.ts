@@ -11,6 +11,9 @@ const COMMANDS: Record<string, () => Promise<{ register(program: Command): void 
   discover: () => import("./commands/discover.js"),
   worker: () => import("./commands/worker.js"),
   // Get, place and ship models
+  pull: () => import("./commands/pull.js"),
+  import: () => import("./commands/import.js"),
+  models: () => import("./commands/models.js"),
 };
 
 await runToExit(async () => {

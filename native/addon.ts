@@ -4,6 +4,7 @@ import { messageOf, TitanError } from "../core/errors.js";
 import type { ExpertHash } from "../core/ids.js";
 import { log } from "../core/log.js";
 import { runtimeDir } from "./locations.js";
+import type { StoredRows } from "./stored-rows.js";
 
 export const BACKEND_CHOICES = ["auto", "cpu", "metal", "cuda", "vulkan"] as const;
 export type BackendChoice = (typeof BACKEND_CHOICES)[number];
@@ -29,6 +30,8 @@ export interface Addon {
   measureDiskRead(path: string, maxMs: number): Promise<number>;
   /** Hashes the parts as one run of bytes, off the event loop. */
   hashParts(parts: Uint8Array[]): Promise<ExpertHash>;
+  /** Converts rows to a ggml_type, off the event loop. Affine codes that fit Q4_1 or Q5_1 stay as they are. */
+  quantize(rows: StoredRows, type: number): Promise<Buffer>;
 }
 
 let loaded: Addon | undefined;

@@ -8,5 +8,6 @@ namespace titan::addon {
 void bindDevices(Napi::Object exports);
 void bindDisk(Napi::Object exports);
 void bindHash(Napi::Object exports);
+void bindQuantize(Napi::Object exports);
 
 }  // namespace titan::addon

@@ -4,6 +4,7 @@ static Napi::Object init(Napi::Env, Napi::Object exports) {
   titan::addon::bindDevices(exports);
   titan::addon::bindDisk(exports);
   titan::addon::bindHash(exports);
+  titan::addon::bindQuantize(exports);
   return exports;
 }
 
