@@ -1,6 +1,6 @@
 import { TitanError } from "../core/errors.js";
 import { asExpertHash, type ExpertHash } from "../core/ids.js";
-import { formatBytes, GiB, KiB } from "../core/units.js";
+import { formatBytes, GiB, KiB, MiB } from "../core/units.js";
 
 /** A page of Apple silicon, and a multiple of every disk's block: a part can be read straight into GPU memory. */
 export const PART_ALIGNMENT = 16 * KiB;
@@ -42,4 +42,10 @@ export function partsOf(record: Buffer, partBytes: readonly number[]): Buffer[] 
     end += padded(bytes);
     return record.subarray(start, start + bytes);
   });
+}
+
+/** How many records to hold in memory at once: up to `most`, as long as they take under 64 MiB together. */
+export function recordsAtOnce(records: readonly { partBytes: readonly number[] }[], most: number): number {
+  const largest = records.reduce((bytes, { partBytes }) => Math.max(bytes, recordBytes(partBytes)), 1);
+  return Math.max(1, Math.min(most, Math.floor((64 * MiB) / largest)));
 }

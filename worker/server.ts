@@ -2,13 +2,15 @@ import { logVerbosity, setLogVerbosity } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
 import { addon } from "../native/addon.js";
 import { createServer } from "../proto/channel.js";
-import { NodeService } from "../proto/services.js";
+import { NodeService, StoreService } from "../proto/services.js";
+import { announce } from "./announce.js";
 import type { ExpertActivity, WorkerContext, WorkerOptions } from "./context.js";
 import { DrainFlag } from "./drain.js";
 import { loadIdentity } from "./identity.js";
 import { type Listening, listen } from "./listen.js";
 import { nodeService } from "./node-service.js";
 import { ExpertStore } from "./store/expert-store.js";
+import { storeService } from "./store/store-service.js";
 
 export interface RunningWorker extends Listening {
   context: WorkerContext;
@@ -30,6 +32,7 @@ export async function startWorker(options: WorkerOptions): Promise<RunningWorker
   const listening: Listening = { host: "", port: 0 };
   const activity = (): ExpertActivity => ({ counters: {}, holds: [] });
   server.addService(NodeService.service, nodeService(context, listening, activity));
+  server.addService(StoreService.service, storeService(context));
 
   const health = new HealthImplementation();
   const reportHealth = (): void => health.setStatus("", context.drain.draining ? "NOT_SERVING" : "SERVING");
@@ -38,9 +41,13 @@ export async function startWorker(options: WorkerOptions): Promise<RunningWorker
   health.addToServer(server);
 
   Object.assign(listening, await listen(server, options.host, options.port));
+  const announcement = announce({ nodeId: context.identity.nodeId, name: options.name, ...listening });
   return {
     ...listening,
     context,
-    close: async () => server.forceShutdown(),
+    async close() {
+      server.forceShutdown();
+      await announcement.close();
+    },
   };
 }

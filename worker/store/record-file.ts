@@ -1,4 +1,5 @@
 import { open } from "node:fs/promises";
+import { readFully, writeFully } from "../../core/spans.js";
 import { addon } from "../../native/addon.js";
 import { partsOf, type RecordHeader, recordBytes } from "../../proto/record.js";
 
@@ -17,9 +18,9 @@ export async function readRecordFile(path: string, header: RecordHeader): Promis
     if ((await file.stat()).size !== recordBytes(header.partBytes)) return undefined;
     addon().uncache(file.fd);
     const record = Buffer.allocUnsafe(recordBytes(header.partBytes));
-    const read = await file.read(record, 0, record.length, 0).catch(() => undefined);
+    const read = await readFully(file, record, 0).catch(() => false);
     addon().uncache(file.fd);
-    return read?.bytesRead === record.length && (await matchesHash(header, record)) ? record : undefined;
+    return read && (await matchesHash(header, record)) ? record : undefined;
   } finally {
     await file.close();
   }
@@ -30,7 +31,7 @@ export async function writeRecordFile(path: string, record: Buffer): Promise<voi
   const file = await open(path, "wx");
   try {
     addon().uncache(file.fd);
-    for (let done = 0; done < record.length; ) done += (await file.write(record, done)).bytesWritten;
+    await writeFully(file, record, 0);
     await file.datasync();
     addon().uncache(file.fd);
     await file.utimes(VERIFIED_STAMP, VERIFIED_STAMP);

@@ -1,0 +1,144 @@
+import type { OnProgress } from "../../core/progress.js";
+import { MiB } from "../../core/units.js";
+import { unary } from "../../proto/calls.js";
+import type { PruneResponse__Output as Pruned } from "../../proto/generated/titan/v1/PruneResponse.js";
+import type { WantResponse__Output as Wanted } from "../../proto/generated/titan/v1/WantResponse.js";
+import { recordBytes, sumOf } from "../../proto/record.js";
+import { checkRoom, type Room } from "../../proto/room.js";
+import { StoreService, type StoreServiceClient } from "../../proto/services.js";
+import type { ModelLayout } from "../models/layout.js";
+import { type Share, sharePieces } from "./expert-hashes.js";
+import { ModelReader } from "./transfer/model-reader.js";
+import { type HashedPiece, hashPieces } from "./transfer/piece-hashes.js";
+import { payloadBytes, shippedNames } from "./transfer/pieces.js";
+import { type UploadOptions, upload } from "./transfer/upload.js";
+import type { WorkerHandle } from "./worker-handle.js";
+
+/** A worker may have to hash all that it is asked about, so a question's size sets its deadline. */
+const BATCH = { records: 2048, verifiedBytes: 256 * MiB };
+const SLOWEST_DISK_BYTES_PER_MS = 10_000;
+const CALL_TIMEOUT_MS = 60_000;
+const PRUNE_TIMEOUT_MS = 600_000;
+
+export interface SyncOptions extends UploadOptions {
+  /** Has the worker hash every record of the share. */
+  verify?: boolean | undefined;
+  /** First removes the worker's records that are neither in the share nor in use. */
+  prune?: boolean | undefined;
+  /** Changes nothing, and reports what would be done. */
+  dryRun?: boolean | undefined;
+  /** The transfer's label is the worker's name. Nothing is reported when there is nothing to do. */
+  onProgress?: OnProgress | undefined;
+}
+
+export interface SyncResult {
+  /** The share. Experts with the same bytes count once. */
+  experts: number;
+  bytes: number;
+  /** Damaged ones included. */
+  sentExperts: number;
+  sentBytes: number;
+  damagedExperts: number;
+  pruned: Pruned;
+  /** From the first byte sent until the last is on the worker's disk. */
+  transferMs: number;
+}
+
+interface Job extends SyncOptions {
+  name: string;
+  client: StoreServiceClient;
+  diskLimitBytes: number;
+}
+
+function* batches(records: HashedPiece[], maxBytes: number): Generator<HashedPiece[]> {
+  let start = 0;
+  let bytes = 0;
+  for (const [index, record] of records.entries()) {
+    bytes += sumOf(record.partBytes);
+    if (bytes < maxBytes && index + 1 - start < BATCH.records && index + 1 < records.length) continue;
+    yield records.slice(start, index + 1);
+    [start, bytes] = [index + 1, 0];
+  }
+}
+
+async function askWanted(job: Job, records: HashedPiece[]): Promise<{ missing: HashedPiece[]; damaged: number }> {
+  const { name, client, verify = false, dryRun = false, signal } = job;
+  const found = { missing: [] as HashedPiece[], damaged: 0 };
+  const progress = { label: `${name} (verifying)`, doneBytes: 0, totalBytes: payloadBytes(records) };
+  for (const batch of batches(records, verify ? BATCH.verifiedBytes : Number.POSITIVE_INFINITY)) {
+    if (verify) job.onProgress?.({ ...progress });
+    const timeoutMs = CALL_TIMEOUT_MS + payloadBytes(batch) / SLOWEST_DISK_BYTES_PER_MS;
+    const request = { records: batch.map(({ hash, partBytes }) => ({ hash, partBytes })), verify, dryRun };
+    const { missing, damaged } = await unary<Wanted>(name, { timeoutMs, signal }, (...rest) =>
+      client.want(request, ...rest),
+    );
+    found.missing.push(...missing.flatMap((position) => batch[position] ?? []));
+    found.damaged += damaged;
+    progress.doneBytes += payloadBytes(batch);
+  }
+  if (verify && records.length > 0) job.onProgress?.(progress);
+  return found;
+}
+
+const diskBytes = (records: HashedPiece[]): number => sumOf(records.map(({ partBytes }) => recordBytes(partBytes)));
+
+/** What the worker would check on receiving `missing`, had it pruned `freedBytes`. */
+async function rehearse(
+  { name, client, diskLimitBytes, signal }: Job,
+  missing: HashedPiece[],
+  freedBytes: number,
+): Promise<void> {
+  const limits = { timeoutMs: CALL_TIMEOUT_MS, signal };
+  const room = await unary<Room>(name, limits, (...rest) => client.room({ diskLimitBytes }, ...rest));
+  const after = { ...room, usedBytes: room.usedBytes - freedBytes, freeDiskBytes: room.freeDiskBytes + freedBytes };
+  checkRoom(after, diskBytes(missing), `worker ${name}: `);
+}
+
+async function send(job: Job, reader: ModelReader, missing: HashedPiece[]): Promise<void> {
+  const totalBytes = payloadBytes(missing);
+  const report = (doneBytes: number): void => job.onProgress?.({ label: job.name, doneBytes, totalBytes });
+  const call = job.client.put().on("data", ({ storedBytes }: { storedBytes: number }) => report(storedBytes));
+  report(0);
+  await upload(job.name, call, job, async ({ write, sendPieces }) => {
+    await write({ begin: { totalBytes: diskBytes(missing), diskLimitBytes: job.diskLimitBytes } });
+    await sendPieces(reader, missing);
+  });
+}
+
+async function sync(job: Job, reader: ModelReader, layout: ModelLayout, share: Share): Promise<SyncResult> {
+  const { name, client, dryRun = false, signal } = job;
+  const pieces = await hashPieces(reader, sharePieces(layout, share), job);
+  const records = [...new Map(pieces.map((piece) => [piece.hash, piece])).values()];
+  let pruned: Pruned = { records: 0, bytes: 0, inUse: 0 };
+  if (job.prune) {
+    const request = { keep: records.map(({ hash }) => hash), keepFiles: shippedNames(layout), dryRun };
+    pruned = await unary<Pruned>(name, { timeoutMs: PRUNE_TIMEOUT_MS, signal }, (...rest) =>
+      client.prune(request, ...rest),
+    );
+  }
+  const { missing, damaged } = await askWanted(job, records);
+  const startMs = performance.now();
+  if (missing.length > 0) await (dryRun ? rehearse(job, missing, pruned.bytes) : send(job, reader, missing));
+  return {
+    experts: records.length,
+    bytes: payloadBytes(records),
+    sentExperts: missing.length,
+    sentBytes: payloadBytes(missing),
+    damagedExperts: damaged,
+    pruned,
+    transferMs: missing.length > 0 && !dryRun ? performance.now() - startMs : 0,
+  };
+}
+
+/** Sends a worker the experts of its share that it lacks. Whatever arrives before a failure stays for the next call. */
+export function syncShare(
+  worker: WorkerHandle,
+  layout: ModelLayout,
+  share: Share,
+  options: SyncOptions = {},
+): Promise<SyncResult> {
+  const job = { ...options, name: worker.name, diskLimitBytes: worker.config?.diskBytes ?? 0 };
+  return ModelReader.with(layout, (reader) =>
+    worker.withClient(StoreService, (client) => sync({ ...job, client }, reader, layout, share)),
+  );
+}

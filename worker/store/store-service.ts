@@ -1,0 +1,108 @@
+import type { ServerDuplexStream } from "@grpc/grpc-js";
+import { mapConcurrently } from "../../core/concurrently.js";
+import { errnoOf, TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { titanHome } from "../../core/paths.js";
+import { toStatus, unaryHandler } from "../../proto/calls.js";
+import type { Begin__Output as Begin } from "../../proto/generated/titan/v1/Begin.js";
+import type { PutResponse } from "../../proto/generated/titan/v1/PutResponse.js";
+import type { WantRequest__Output as WantRequest } from "../../proto/generated/titan/v1/WantRequest.js";
+import type { WantResponse } from "../../proto/generated/titan/v1/WantResponse.js";
+import { checkHeader, recordBytes, recordsAtOnce } from "../../proto/record.js";
+import type { StoreServiceHandlers } from "../../proto/services.js";
+import type { WorkerContext } from "../context.js";
+import { STATS_AT_ONCE } from "./inventory.js";
+import { ModelFolder } from "./model-folder.js";
+import { type Disk, type Exchange, putModel } from "./put-model.js";
+import { type RecordMessage, receiveRecords } from "./receive.js";
+import { Space } from "./space.js";
+
+async function want({ store }: Disk, { records, verify, dryRun }: WantRequest): Promise<WantResponse> {
+  const headers = records.map(checkHeader);
+  const states = await mapConcurrently(headers, recordsAtOnce(headers, STATS_AT_ONCE), async (header) => {
+    const state = await store.check(header, verify);
+    if (state === "damaged" && !dryRun) {
+      log.warn(`record ${header.hash} is damaged; discarding it`);
+      await store.discard(header.hash);
+    }
+    return state;
+  });
+  return {
+    missing: states.flatMap((state, index) => (state === "sound" ? [] : [index])),
+    damaged: states.filter((state) => state === "damaged").length,
+  };
+}
+
+async function put({ store, space }: Disk, begin: Begin, exchange: Exchange<PutResponse>): Promise<void> {
+  await store.prepare();
+  const claim = await space.claim(store.dir, begin.totalBytes, begin.diskLimitBytes);
+  let leftBytes = begin.totalBytes;
+  try {
+    await receiveRecords(exchange.messages, {
+      admit({ partBytes }) {
+        leftBytes -= recordBytes(partBytes);
+        if (leftBytes < 0) throw new TitanError("invalid_input", "the transfer has more bytes than it announced");
+      },
+      write: (header, record) => store.put(header, record).then(() => claim.written(record.length)),
+      onStored: (storedBytes) => exchange.send({ storedBytes }),
+    });
+  } finally {
+    claim.release();
+  }
+}
+
+function explainFullDisk(error: unknown): unknown {
+  if (!["ENOSPC", "EDQUOT"].includes(errnoOf(error) ?? "")) return error;
+  return new TitanError("resource_exhausted", "its disk is full", {
+    hint: "Free some space there and deploy again. What has arrived is kept.",
+    cause: error,
+  });
+}
+
+/** A handler for a stream whose first message, which `opening` picks out, says what follows. */
+function transferHandler<Request extends RecordMessage, Response, Opening>(
+  opening: (first: Request) => Opening | null | undefined,
+  handle: (opening: Opening, exchange: Exchange<Response>) => Promise<void>,
+): (call: ServerDuplexStream<Request, Response>) => void {
+  return async (call) => {
+    const messages: AsyncIterableIterator<Request> = call.iterator({ destroyOnReturn: false });
+    const send = (response: Response): void => {
+      if (call.cancelled) throw new TitanError("cancelled", "the coordinator has gone");
+      call.write(response);
+    };
+    try {
+      const first = await messages.next();
+      const opened = first.done ? undefined : opening(first.value);
+      if (!opened) throw new TitanError("invalid_input", "the transfer does not say what it brings");
+      await handle(opened, { messages, send });
+      call.end();
+    } catch (error) {
+      if (!call.cancelled) call.emit("error", toStatus(explainFullDisk(error)));
+    }
+  };
+}
+
+export function storeService({ store, options }: WorkerContext): StoreServiceHandlers {
+  const models = new ModelFolder(titanHome("models", "deployed"));
+  const space = new Space(options.diskLimitBytes, async () => (await store.size()).bytes + (await models.usedBytes()));
+  const disk = { store, models, space };
+  return {
+    Want: unaryHandler((request) => want(disk, request)),
+    Room: unaryHandler(({ diskLimitBytes }) => store.prepare().then(() => space.room(store.dir, diskLimitBytes))),
+    Prune: unaryHandler(async ({ keep, keepFiles, dryRun }) => {
+      const pruned = await store.prune(new Set(keep), dryRun);
+      return {
+        ...pruned,
+        bytes: pruned.bytes + (await models.removeDrafts((name) => !keepFiles.includes(name), dryRun)),
+      };
+    }),
+    Put: transferHandler(
+      (first) => first.begin,
+      (begin, exchange) => put(disk, begin, exchange),
+    ),
+    PutModel: transferHandler(
+      (first) => first.model,
+      (model, exchange) => putModel(disk, model, exchange),
+    ),
+  };
+}
