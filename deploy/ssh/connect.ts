@@ -1,0 +1,77 @@
+import { spawn } from "node:child_process";
+import { connect } from "node:net";
+import { Duplex } from "node:stream";
+import type { Client } from "ssh2";
+import { resolveSshHost, type SshHost } from "../../coordinator/cluster/ssh-config.js";
+import { TitanError } from "../../core/errors.js";
+import type { Dialog } from "./dialog.js";
+import { connectionFailure, timedOut } from "./failure.js";
+import { login } from "./login.js";
+import { SshSession } from "./session.js";
+
+/** Also ends a host that names itself as its own jump host. */
+const MAX_JUMPS = 8;
+
+export interface SshTarget {
+  host: string;
+  user?: string | undefined;
+  sshPort?: number | undefined;
+}
+
+function throughCommand(command: string): Duplex {
+  const child = spawn("/bin/sh", ["-c", `exec ${command}`], { stdio: ["pipe", "pipe", "ignore"] });
+  return Duplex.from({ readable: child.stdout, writable: child.stdin }).on("close", () => child.kill());
+}
+
+function throughJump(jump: Client, host: SshHost): Promise<Duplex> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(connectionFailure(host, timedOut())), host.connectTimeoutMs);
+    jump.forwardOut("127.0.0.1", 0, host.hostName, host.port, (error, channel) => {
+      clearTimeout(timer);
+      if (error) reject(connectionFailure(host, error));
+      else resolve(channel);
+    });
+  });
+}
+
+function parseJump(text: string): SshHost {
+  const [, user, bracketed, plain, port] = /^(?:ssh:\/\/)?(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?$/.exec(text) ?? [];
+  return resolveSshHost(bracketed ?? plain ?? text, { user, port: port ? Number(port) : undefined });
+}
+
+/** The machines to log in to, in order, ending with `host`. As in ssh, only the first hop has a route of its own. */
+function routeTo(host: SshHost, depth = 0): SshHost[] {
+  if (depth > MAX_JUMPS) {
+    throw new TitanError("invalid_input", `ProxyJump for ${host.alias} passes through more than ${MAX_JUMPS} hosts`, {
+      hint: "Check the ssh config for a jump host that is reached through itself.",
+    });
+  }
+  const [first, ...rest] = host.proxyJump.map(parseJump);
+  return first ? [...routeTo(first, depth + 1), ...rest, host] : [host];
+}
+
+/** Logs in as `ssh` would, with the user's config, keys, agent and known hosts. */
+export async function connectSsh(target: SshTarget, dialog: Dialog): Promise<SshSession> {
+  const destination = resolveSshHost(target.host, { user: target.user, port: target.sshPort });
+  const sockets: Duplex[] = [];
+  const hangUp = (): void => {
+    for (const socket of sockets.toReversed()) socket.destroy();
+  };
+  const dial = async (host: SshHost, jump: Client | undefined): Promise<Duplex> => {
+    const direct = (): Duplex =>
+      host.proxyCommand ? throughCommand(host.proxyCommand) : connect(host.port, host.hostName).setNoDelay();
+    const socket = jump ? await throughJump(jump, host) : direct();
+    sockets.push(socket);
+    return socket;
+  };
+  try {
+    let jump: Client | undefined;
+    for (const host of routeTo(destination).slice(0, -1)) {
+      ({ client: jump } = await login(host, () => dial(host, jump), dialog));
+    }
+    return new SshSession(destination, await login(destination, () => dial(destination, jump), dialog), hangUp);
+  } catch (error) {
+    hangUp();
+    throw error;
+  }
+}

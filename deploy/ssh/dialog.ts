@@ -1,0 +1,66 @@
+import { toTitanError } from "../../core/errors.js";
+
+export interface Terminal {
+  confirm(question: string): Promise<boolean>;
+  ask(question: string, options: { secret: boolean }): Promise<string>;
+}
+
+export interface DialogOptions {
+  /** Absent when there is nobody to ask. */
+  terminal?: Terminal | undefined;
+  print?: (line: string) => void;
+  acceptNewHostKeys?: boolean | undefined;
+}
+
+/** The one conversation with the user that hosts worked on in parallel share. Secrets live only in this object. */
+export class Dialog {
+  readonly acceptNewHostKeys: boolean;
+  readonly interactive: boolean;
+  readonly #options: DialogOptions;
+  readonly #answers = new Map<string, Promise<unknown>>();
+  readonly #passwords = new Map<string, string>();
+  #queue: Promise<unknown> = Promise.resolve();
+  #cancelled: unknown;
+
+  constructor(options: DialogOptions = {}) {
+    this.#options = options;
+    this.acceptNewHostKeys = options.acceptNewHostKeys ?? false;
+    this.interactive = options.terminal !== undefined;
+  }
+
+  /** Gives `use` the terminal to itself. After Ctrl-C at one question, no other is asked. */
+  turn<T>(use: (terminal: Terminal | undefined) => Promise<T>): Promise<T> {
+    const result = this.#queue.then(() => (this.#cancelled ? Promise.reject(this.#cancelled) : use(this.#options.terminal)));
+    this.#queue = result.catch((error: unknown) => {
+      if (toTitanError(error).code === "cancelled") this.#cancelled = error;
+    });
+    return result;
+  }
+
+  /** Prints a line of progress, though never into the middle of a question. */
+  say(line: string): void {
+    this.#queue = this.#queue.then(() => this.#options.print?.(line));
+  }
+
+  /** The first caller with this key asks, and the others share the answer. Undefined without a terminal. */
+  once<T>(key: string, use: (terminal: Terminal) => Promise<T>): Promise<T | undefined> {
+    if (!this.#answers.has(key)) this.#answers.set(key, this.turn(async (terminal) => terminal && use(terminal)));
+    return this.#answers.get(key) as Promise<T | undefined>;
+  }
+
+  async confirmOnce(question: string): Promise<boolean> {
+    return (await this.once(question, (terminal) => terminal.confirm(question))) ?? false;
+  }
+
+  /** The password last typed for this user name, unless this host has refused it. Otherwise it asks. */
+  password(user: string, host: string, refused: readonly string[]): Promise<string | undefined> {
+    return this.turn(async (terminal) => {
+      const last = this.#passwords.get(user);
+      if (last !== undefined && !refused.includes(last)) return last;
+      const note = refused.length > 0 ? "the last one was refused" : "also tried for this user on the other hosts";
+      const typed = await terminal?.ask(`Password for ${user}@${host} (${note}): `, { secret: true });
+      if (typed) this.#passwords.set(user, typed);
+      return typed || undefined;
+    });
+  }
+}
