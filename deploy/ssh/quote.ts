@@ -5,11 +5,6 @@ export function quote(word: string): string {
 
 export const quoteAll = (words: readonly string[]): string => words.map(quote).join(" ");
 
-/** A path on the other machine, where `~` and a relative path start at that machine's home. */
-export function quoteRemotePath(path: string): string {
-  return path.startsWith("/") ? quote(path) : `"$HOME"/${quote(path.replace(/^~(\/|$)/, ""))}`;
-}
-
 /**
  * sshd hands a command to the user's login shell, which may be zsh, fish or tcsh. They all agree on a single-quoted
  * line of plain ASCII, so the script travels as octal escapes, and /bin/sh decodes and runs it.

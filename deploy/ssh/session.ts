@@ -12,7 +12,7 @@ const MAX_OUTPUT_BYTES = 32 * MiB;
 
 /** Start-up files often print greetings. A script's own output begins after this. */
 const START_MARK = "<titan-output>";
-const PRELUDE = `set -e; PATH=$PATH:/usr/bin:/bin:/usr/sbin:/sbin; printf '${START_MARK}'`;
+const PRELUDE = `set -e; printf '${START_MARK}'`;
 
 export interface RemoteProcess {
   /** Its stdin, and the source of `stderr`. */

@@ -1,0 +1,61 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
+import { TitanError } from "../../core/errors.js";
+import { packageRoot } from "../../core/paths.js";
+import { runtimeDir } from "../../native/locations.js";
+
+const SOURCE_FOLDERS = ["core", "proto", "worker", "coordinator", "deploy", "cli"];
+const BUILD_ONLY = /^(cmake-js|node-addon-api|@types\/.*)$/;
+
+/** Types, source maps, manuals, and optional addons that were compiled for this machine's Node. */
+const NEVER_LOADED = /(?<!licen[cs]e)\.(map|[cm]?ts|md|o|node|tmp)$/i;
+
+const GPU_LIBRARY = /^libggml-(cuda|vulkan)\./;
+
+/** Paths relative to Titan's folder. A package's own node_modules is left to the walk of dependencies. */
+function filesUnder(folder: string): string[] {
+  return readdirSync(join(packageRoot, folder), { withFileTypes: true }).flatMap((entry) => {
+    if (entry.name === "node_modules" || entry.name === ".DS_Store") return [];
+    if (entry.isDirectory()) return filesUnder(join(folder, entry.name));
+    return NEVER_LOADED.test(entry.name) ? [] : [join(folder, entry.name)];
+  });
+}
+
+function notBuilt(what: string): TitanError {
+  return new TitanError("not_found", `${what} is missing from ${packageRoot}`, {
+    hint: "Run `npm ci && npm run build` there.",
+  });
+}
+
+/** The compiled program, and the files beside its source that it reads. */
+export function programFiles(): string[] {
+  if (!existsSync(join(packageRoot, "dist"))) throw notBuilt("dist");
+  return ["package.json", "LICENSE", ...["dist", ...SOURCE_FOLDERS].flatMap(filesUnder)];
+}
+
+function findPackage(name: string, from: string): string {
+  const folder = join(from, "node_modules", name);
+  if (existsSync(join(packageRoot, folder))) return folder;
+  if (from === ".") throw notBuilt(`the package ${name}`);
+  return findPackage(name, dirname(from));
+}
+
+/** The packages that run. Optional ones, which include llama.cpp's, are not needed. */
+export function moduleFiles(): string[] {
+  const folders = new Set(["."]);
+  for (const folder of folders) {
+    const { dependencies = {} } = JSON.parse(readFileSync(join(packageRoot, folder, "package.json"), "utf8"));
+    for (const name of Object.keys(dependencies)) if (!BUILD_ONLY.test(name)) folders.add(findPackage(name, folder));
+  }
+  return [...folders].slice(1).flatMap(filesUnder);
+}
+
+/** The addon and its libraries, relative to their folder. A GPU's library is left out unless `gpus` names it. */
+export function engineFiles(gpus: readonly string[]): { files: string[]; gpus: string[] } {
+  if (!existsSync(join(runtimeDir, "titan.node"))) throw notBuilt(relative(packageRoot, join(runtimeDir, "titan.node")));
+  const gpuOf = (name: string): string[] => GPU_LIBRARY.exec(name)?.slice(1) ?? [];
+  const files = readdirSync(runtimeDir).filter(
+    (name) => !name.endsWith(".tmp") && gpuOf(name).every((gpu) => gpus.includes(gpu)),
+  );
+  return { files, gpus: files.flatMap(gpuOf) };
+}
