@@ -2,6 +2,7 @@
 import { Command } from "commander";
 import { titanVersion } from "../core/paths.js";
 import { runToExit } from "./exit.js";
+import { allowRemoteCommands, RanRemotely } from "./remote-commands.js";
 
 /** In the order of `--help`. Only the command that runs is loaded, which keeps start-up quick and workers small. */
 const COMMANDS: Record<string, () => Promise<{ register(program: Command): void }>> = {
@@ -9,6 +10,13 @@ const COMMANDS: Record<string, () => Promise<{ register(program: Command): void 
   // Form and run a cluster
   init: () => import("./commands/init.js"),
   discover: () => import("./commands/discover.js"),
+  up: () => import("./commands/up.js"),
+  down: () => import("./commands/down.js"),
+  status: () => import("./commands/status.js"),
+  logs: () => import("./commands/logs.js"),
+  drain: () => import("./commands/drain.js"),
+  doctor: () => import("./commands/doctor.js"),
+  jobs: () => import("./commands/jobs.js"),
   worker: () => import("./commands/worker.js"),
   // Get, place and ship models
   pull: () => import("./commands/pull.js"),
@@ -25,5 +33,8 @@ await runToExit(async () => {
   const name = process.argv[2] ?? "";
   const loaders = Object.hasOwn(COMMANDS, name) ? [COMMANDS[name]] : Object.values(COMMANDS);
   for (const load of loaders) (await load?.())?.register(program);
-  await program.parseAsync();
+  allowRemoteCommands(program);
+  await program.parseAsync().catch((error: unknown) => {
+    if (!(error instanceof RanRemotely)) throw error;
+  });
 });

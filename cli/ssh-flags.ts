@@ -4,14 +4,15 @@ import type { Command } from "commander";
 import { TitanError } from "../core/errors.js";
 import { Dialog, type Terminal } from "../deploy/ssh/dialog.js";
 import { ask, confirm, hasTerminal } from "./ask.js";
+import { addNodeFlags, type NodeFlags } from "./node-flags.js";
 import { printable } from "./output.js";
 
-export interface SshFlags {
+export interface SshFlags extends NodeFlags {
   acceptNewHostKeys?: boolean;
 }
 
 export function addSshFlags(command: Command): Command {
-  return command.option("--accept-new-host-keys", "trust hosts not yet in known_hosts; a changed key is still refused");
+  return addNodeFlags(command).option("--accept-new-host-keys", "trust hosts not yet in known_hosts; a changed key is still refused");
 }
 
 /** Reads a line exactly as typed, without showing it. */

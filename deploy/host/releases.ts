@@ -78,6 +78,7 @@ export async function activateRelease(installation: Installation, id: string): P
     fi
     for name in common titan service; do replace "bin/$name" <"$release/deploy/host/$name.sh"; done
     chmod +x bin/titan bin/service
+    [ ! -f "$release/cluster.yaml" ] || replace cluster.yaml <"$release/cluster.yaml"
     echo ${quote(id)} | replace current`,
   );
 }

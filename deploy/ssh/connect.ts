@@ -3,9 +3,10 @@ import { connect } from "node:net";
 import { Duplex } from "node:stream";
 import type { Client } from "ssh2";
 import { resolveSshHost, type SshHost } from "../../coordinator/cluster/ssh-config.js";
-import { TitanError } from "../../core/errors.js";
+import { TitanError, toTitanError } from "../../core/errors.js";
 import type { Dialog } from "./dialog.js";
 import { connectionFailure, timedOut } from "./failure.js";
+import { knownHostsName, knownKeys } from "./known-hosts.js";
 import { login } from "./login.js";
 import { SshSession } from "./session.js";
 
@@ -16,6 +17,8 @@ export interface SshTarget {
   host: string;
   user?: string | undefined;
   sshPort?: number | undefined;
+  /** Where the machine was last seen, tried if `host` fails. It must show the host key that is on file for `host`. */
+  lastSeenAt?: string | undefined;
 }
 
 function throughCommand(command: string): Duplex {
@@ -50,9 +53,7 @@ function routeTo(host: SshHost, depth = 0): SshHost[] {
   return first ? [...routeTo(first, depth + 1), ...rest, host] : [host];
 }
 
-/** Logs in as `ssh` would, with the user's config, keys, agent and known hosts. */
-export async function connectSsh(target: SshTarget, dialog: Dialog): Promise<SshSession> {
-  const destination = resolveSshHost(target.host, { user: target.user, port: target.sshPort });
+async function connectTo(destination: SshHost, dialog: Dialog): Promise<SshSession> {
   const sockets: Duplex[] = [];
   const hangUp = (): void => {
     for (const socket of sockets.toReversed()) socket.destroy();
@@ -74,4 +75,15 @@ export async function connectSsh(target: SshTarget, dialog: Dialog): Promise<Ssh
     hangUp();
     throw error;
   }
+}
+
+/** Logs in as `ssh` would, with the user's config, keys, agent and known hosts. */
+export async function connectSsh({ host, user, sshPort, lastSeenAt }: SshTarget, dialog: Dialog): Promise<SshSession> {
+  const configured = resolveSshHost(host, { user, port: sshPort });
+  return connectTo(configured, dialog).catch((error: unknown) => {
+    const elsewhere = lastSeenAt && lastSeenAt !== configured.hostName && knownKeys(configured).length > 0;
+    if (!elsewhere || toTitanError(error).code !== "unavailable") throw error;
+    const moved = { ...configured, hostName: lastSeenAt, hostKeyAlias: knownHostsName(configured) };
+    return connectTo(moved, dialog).catch(() => Promise.reject(error));
+  });
 }

@@ -38,8 +38,8 @@ export class Dialog {
   }
 
   /** Prints a line of progress, though never into the middle of a question. */
-  say(line: string): void {
-    this.#queue = this.#queue.then(() => this.#options.print?.(line));
+  say(line: string, print: DialogOptions["print"] = this.#options.print): void {
+    this.#queue = this.#queue.then(() => print?.(line));
   }
 
   /** The first caller with this key asks, and the others share the answer. Undefined without a terminal. */

@@ -1,0 +1,60 @@
+import { titanVersion } from "../../core/paths.js";
+import { formatBytes, formatDuration } from "../../core/units.js";
+import type { InstallationState } from "../host/installation.js";
+import { rebootWarning } from "../service/manager.js";
+import type { WorkerStatus } from "../status.js";
+import { type Finding, fail, failed, ok, warn } from "./finding.js";
+
+/** A share of any model worth spreading is larger than this. */
+const LOW_DISK_BYTES = 10e9;
+
+/** Gigabit Ethernet gives about 115 MB/s and 0.8 ms; Wi-Fi and 100 Mbit ports fall well short of these. */
+const SLOW_LINK = { bytesPerSec: 50e6, roundTripMs: 3 };
+
+export function diskFinding(path: string, freeBytes: number, fix: string): Finding {
+  const detail = `${formatBytes(freeBytes)} free in ${path}`;
+  return freeBytes < LOW_DISK_BYTES ? warn("disk", detail, fix) : ok("disk", detail);
+}
+
+export function backendFinding(backend: string, device: string, hasGpu: boolean): Finding {
+  if (backend !== "cpu" || !hasGpu) return ok("back end", `${backend} (${device})`);
+  const fix = "Leave `backend` out of the cluster file. On Linux, build with TITAN_GPU=cuda,vulkan, then run `titan up`.";
+  return warn("back end", "it computes on the CPU, though the machine has a GPU", fix);
+}
+
+export function linkFinding({ roundTripMs, bytesPerSec }: typeof SLOW_LINK): Finding {
+  const detail = `${Math.round((bytesPerSec * 8) / 1e6)} Mbit/s, round trip ${formatDuration(roundTripMs)}`;
+  if (bytesPerSec >= SLOW_LINK.bytesPerSec && roundTripMs <= SLOW_LINK.roundTripMs) return ok("link", detail);
+  return warn("link", detail, "Each shared layer pays a round trip: use Ethernet or Thunderbolt rather than Wi-Fi.");
+}
+
+/** What a worker says of itself. `hasGpu` comes from its machine, if ssh reached that. */
+export function workerFindings({ state, address, hello, error }: WorkerStatus, hasGpu: boolean): Finding[] {
+  if (error || !hello) return error ? [failed(state === "incompatible" ? "versions" : "worker", error)] : [];
+  const versions = `Titan ${hello.titanVersion}, ${hello.engineBuild}`;
+  return [
+    hello.draining ? warn("worker", state, "Run `titan drain --undo NODE`.") : ok("worker", `${state} at ${address}`),
+    hello.titanVersion === titanVersion
+      ? ok("versions", versions)
+      : warn("versions", `${versions}, and this is ${titanVersion}`, "Run `titan up`."),
+    backendFinding(hello.backend, hello.device, hasGpu),
+    diskFinding(hello.storePath, hello.freeDiskBytes, "Free some space, or set `store` in the cluster file."),
+  ];
+}
+
+export function serviceFinding(os: string, state: InstallationState, answers: boolean, lastError: string): Finding {
+  if (!state.service) {
+    if (answers) return warn("service", "started by hand, so nothing restarts it", "Stop it, and run `titan up`.");
+    return fail("service", state.current ? "stopped" : "Titan is not installed", "Run `titan up`.");
+  }
+  if (!state.running) return fail("service", `the worker is not running: ${lastError}`, "See `titan logs`, then run `titan up`.");
+  const reboot = rebootWarning(os, state.returns);
+  return reboot ? warn("service", reboot.problem, reboot.fix) : ok("service", `${state.service}, starts at boot`);
+}
+
+/** On Linux the rules cannot be read without root, but their effect shows. */
+export function portFinding(port: number, answers: boolean): Finding {
+  if (answers) return ok("firewall", `port ${port} is open`);
+  const fix = `Open port ${port} there, as with \`sudo ufw allow ${port}/tcp\`.`;
+  return fail("firewall", "the worker runs, but does not answer from here", fix);
+}
