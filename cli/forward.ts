@@ -10,7 +10,10 @@ import { printJson } from "./output.js";
 import { openDialog } from "./ssh-flags.js";
 
 /** Drops the flags that mean something only here. A word that is another flag's value is kept, whatever it says. */
-export function remoteArguments(words: string[], options: readonly Pick<Option, "long" | "short" | "required">[]): string[] {
+export function remoteArguments(
+  words: string[],
+  options: readonly Pick<Option, "long" | "short" | "required">[],
+): string[] {
   const [word, ...rest] = words;
   if (word === undefined || word === "--") return words;
   const hasValue = options.some(({ long, short, required }) => required && (word === long || word === short));

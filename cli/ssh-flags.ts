@@ -12,7 +12,10 @@ export interface SshFlags extends NodeFlags {
 }
 
 export function addSshFlags(command: Command): Command {
-  return addNodeFlags(command).option("--accept-new-host-keys", "trust hosts not yet in known_hosts; a changed key is still refused");
+  return addNodeFlags(command).option(
+    "--accept-new-host-keys",
+    "trust hosts not yet in known_hosts; a changed key is still refused",
+  );
 }
 
 /** Reads a line exactly as typed, without showing it. */

@@ -45,7 +45,10 @@ export async function awaitHealth(
     if (hello && running && hello.nodeId === nodeId) return { kind: "healthy", hello };
     if (starts - startsBefore >= MAX_STARTS) {
       const { message, hint } = await lastError(there);
-      return { kind: "crashing", error: new TitanError("unavailable", `the worker does not start: ${message}`, { hint }) };
+      return {
+        kind: "crashing",
+        error: new TitanError("unavailable", `the worker does not start: ${message}`, { hint }),
+      };
     }
     if (performance.now() > deadline) return silence(worker, timeoutMs);
     await sleep(POLL_MS);

@@ -58,7 +58,8 @@ export async function onHost<T>(host: Host, dialog: Dialog, use: (there: Install
   return withInstallation({ ...target, lastSeenAt }, workerFolder(worker.port), dialog, use);
 }
 
-export type Outcome<T> = { name: string; value: T; error?: undefined } | { name: string; value?: undefined; error: TitanError };
+export type Outcome<T> =
+  { name: string; value: T; error?: undefined } | { name: string; value?: undefined; error: TitanError };
 
 /** Works on all at once. One's failure stops no other, though Ctrl-C at a question ends the command. */
 export async function forEach<Item extends { name: string }, T>(

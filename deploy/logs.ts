@@ -15,7 +15,8 @@ export interface LogRecord {
 export function parseLogLine(line: string): LogRecord {
   try {
     const { time, level, msg } = JSON.parse(line);
-    if (typeof msg === "string") return { time: new Date(time).toISOString(), level: levels.labels[level] ?? null, message: msg };
+    if (typeof msg === "string")
+      return { time: new Date(time).toISOString(), level: levels.labels[level] ?? null, message: msg };
   } catch {
     // Not one of the logger's records.
   }

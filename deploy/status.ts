@@ -34,7 +34,9 @@ async function inspect(handle: WorkerHandle): Promise<WorkerStatus> {
 /** One entry for each worker of the cluster file, asked over gRPC. Throws if two of them have one node id. */
 export async function workerStatuses(workers: WorkerConfig[]): Promise<WorkerStatus[]> {
   const outcomes = await forEach(workers, async (worker) => inspect(await connectWorker(worker)));
-  const statuses = outcomes.map(({ name, value, error }): WorkerStatus => value ?? { name, state: "unreachable", error });
+  const statuses = outcomes.map(
+    ({ name, value, error }): WorkerStatus => value ?? { name, state: "unreachable", error },
+  );
   checkDistinct(statuses.flatMap(({ name, hello, error }) => (hello && !error ? [{ name, hello }] : [])));
   return statuses;
 }

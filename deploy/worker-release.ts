@@ -51,7 +51,8 @@ export async function prepareWorker(there: Installation, worker: WorkerConfig): 
     store &&
       `store=${quote(store)}; if [ -e "$store" ]; then origin=found; else origin=made; fi
       grep -qsxF -e "made $store" -e "found $store" "$root/stores" || printf '%s\\n' "$origin $store" >>"$root/stores"`,
-    worker.id && `[ -e "$root/node.json" ] || echo '{"version":1,"node_id":"${worker.id}"}' | replace "$root/node.json"`,
+    worker.id &&
+      `[ -e "$root/node.json" ] || echo '{"version":1,"node_id":"${worker.id}"}' | replace "$root/node.json"`,
   ].filter(Boolean);
   if (steps.length > 0) await there.run("prepare the worker", steps.join("\n"));
 }

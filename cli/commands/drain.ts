@@ -40,7 +40,11 @@ export function register(program: Command): void {
     .description("take a worker out of service without failing a request")
     .argument("<nodes...>", "workers of the cluster file")
     .option("--undo", "put it back in service")
-    .option("--timeout <time>", `how long to wait for its users (default: ${DEFAULT_TIMEOUT})`, flagValue(parseDuration))
+    .option(
+      "--timeout <time>",
+      `how long to wait for its users (default: ${DEFAULT_TIMEOUT})`,
+      flagValue(parseDuration),
+    )
     .option("--json", "print JSON")
     .addHelpText("after", "\nExamples:\n  titan drain laptop\n  titan drain laptop --undo")
     .action(run);

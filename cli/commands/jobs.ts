@@ -18,7 +18,12 @@ interface Flags {
 const stateOf = ({ running, exitCode }: Job): string => (running ? "running" : exitCode === null ? "lost" : "ended");
 
 function printJobs(jobs: Job[], json: boolean | undefined): void {
-  const described = jobs.map((job) => ({ id: job.id, state: stateOf(job), exit_code: job.exitCode, command: job.command }));
+  const described = jobs.map((job) => ({
+    id: job.id,
+    state: stateOf(job),
+    exit_code: job.exitCode,
+    command: job.command,
+  }));
   const rows = described.map(({ id, state, exit_code, command }) => [id, state, exit_code ?? "", command]);
   if (json) printJson({ jobs: described });
   else process.stdout.write(formatTable(["job", "state", "exit code", "command"], rows));
@@ -55,7 +60,9 @@ export function register(program: Command): void {
   addClusterFileFlag(program.command("jobs"))
     .description("list, read or stop the commands that --detach left running on coordinator.host")
     .argument("[job]", "print this job's output")
-    .addOption(new Option("-f, --follow", "keep printing until it ends, and exit as it did").conflicts(["stop", "json"]))
+    .addOption(
+      new Option("-f, --follow", "keep printing until it ends, and exit as it did").conflicts(["stop", "json"]),
+    )
     .option("--stop", "end it")
     .option("--json", "print JSON")
     .addHelpText("after", "\nExamples:\n  titan jobs\n  titan jobs 260114093000-7f3a --follow")

@@ -22,14 +22,17 @@ function toJson({ name, state, address, hello, statistics, error }: WorkerStatus
     free_disk_bytes: hello?.freeDiskBytes ?? null,
     store_bytes: statistics?.storeBytes ?? null,
     uptime_ms: statistics?.uptimeMs ?? null,
-    holds: statistics?.holds.map(({ coordinator, model, bytes, active }) => ({ coordinator, model, bytes, active })) ?? [],
+    holds:
+      statistics?.holds.map(({ coordinator, model, bytes, active }) => ({ coordinator, model, bytes, active })) ?? [],
     error: errorJson(error),
   };
 }
 
 function toRow({ name, state, address = "", hello, statistics }: WorkerStatus): string[] {
   if (!hello || !statistics) return [name, state, address, hello?.titanVersion ?? ""];
-  const users = statistics.holds.flatMap(({ active, coordinator, model }) => (active ? `${coordinator} (${model})` : []));
+  const users = statistics.holds.flatMap(({ active, coordinator, model }) =>
+    active ? `${coordinator} (${model})` : [],
+  );
   return [
     ...[name, state, address, hello.titanVersion, hello.backend],
     `${formatBytes(hello.heldBytes)} of ${formatBytes(hello.budgetBytes)}`,
@@ -50,6 +53,9 @@ async function run(flags: NodeFlags): Promise<void> {
 export function register(program: Command): void {
   addNodeFlags(program.command("status"))
     .description("show each worker's state, memory and store")
-    .addHelpText("after", "\nIt exits with 1 if a worker cannot be used.\n\nExample:\n  titan status --nodes studio --json")
+    .addHelpText(
+      "after",
+      "\nIt exits with 1 if a worker cannot be used.\n\nExample:\n  titan status --nodes studio --json",
+    )
     .action(run);
 }

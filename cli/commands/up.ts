@@ -56,7 +56,8 @@ async function run(flags: Flags): Promise<void> {
   const timeoutMs = flags.timeout ?? parseDuration(DEFAULT_TIMEOUT);
   const outcomes = await up(config, hosts, { ...flags, timeoutMs, dialog: openDialog(flags) });
   if (flags.json) printJson({ nodes: outcomes.map(toJson) });
-  else process.stdout.write(formatTable(["node", "result", "back end", "memory", "service", "sent"], outcomes.map(toRow)));
+  else
+    process.stdout.write(formatTable(["node", "result", "back end", "memory", "service", "sent"], outcomes.map(toRow)));
   warn(outcomes);
   reportFailures(outcomes);
 }
@@ -66,7 +67,11 @@ export function register(program: Command): void {
     .description("install or update Titan on the cluster's machines over ssh, and start their workers")
     .option("--service <kind>", `${SERVICE_KINDS.join(", ")} (default: the best there)`, oneOf(SERVICE_KINDS))
     .option("--reinstall", "send every file again, in place of damaged ones")
-    .option("--timeout <time>", `how long a worker may take to answer (default: ${DEFAULT_TIMEOUT})`, flagValue(parseDuration))
+    .option(
+      "--timeout <time>",
+      `how long a worker may take to answer (default: ${DEFAULT_TIMEOUT})`,
+      flagValue(parseDuration),
+    )
     .addHelpText("after", "\nExamples:\n  titan up\n  titan up --nodes studio,mini --accept-new-host-keys")
     .action(run);
 }

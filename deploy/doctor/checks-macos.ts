@@ -53,7 +53,11 @@ function firewall({ answer, worker }: Mac): Finding[] {
   }
   const allow = `Run there: sudo ${FIREWALL} --add ${quote(worker.node)} --unblockapp ${quote(worker.node)}`;
   const blocked = /is blocked/.test(answer("node_rule"));
-  return [blocked ? fail("firewall", "it blocks the worker", allow) : warn("firewall", "on, and it may block the worker", allow)];
+  return [
+    blocked
+      ? fail("firewall", "it blocks the worker", allow)
+      : warn("firewall", "on, and it may block the worker", allow),
+  ];
 }
 
 function fileVault({ answer, worker }: Mac): Finding[] {
@@ -71,14 +75,17 @@ function localNetwork({ version, worker, sawNoRoute }: Mac): Finding {
     const detail = "a worker has no route, which is also how a denial looks";
     return warn("Local Network", detail, `Allow your terminal app in ${pane}, then open it again.`);
   }
-  if (worker?.service !== "launchd-agent") return ok("Local Network", worker ? "no consent is needed" : "no sign of a denial");
+  if (worker?.service !== "launchd-agent")
+    return ok("Local Network", worker ? "no consent is needed" : "no sign of a denial");
   const fix = `Allow node in ${pane} there, or run \`titan up --service launchd-daemon\`.`;
   return warn("Local Network", "without consent it serves, but cannot be found after a change of address", fix);
 }
 
 function sleep({ answer }: Mac): Finding {
-  const setting = (name: string): number => Number(new RegExp(`(?:^|  )${name} +(\\d+)`).exec(answer("power"))?.[1] ?? 0);
-  if (setting("lowpowermode") === 1) return warn("sleep", "Low Power Mode is on", "Run there: sudo pmset -a lowpowermode 0");
+  const setting = (name: string): number =>
+    Number(new RegExp(`(?:^|  )${name} +(\\d+)`).exec(answer("power"))?.[1] ?? 0);
+  if (setting("lowpowermode") === 1)
+    return warn("sleep", "Low Power Mode is on", "Run there: sudo pmset -a lowpowermode 0");
   if (setting("sleep") === 0) return ok("sleep", "it never sleeps");
   const detail = `it sleeps after ${setting("sleep")} min without work, and cannot answer then`;
   return warn("sleep", detail, "To keep it awake on mains power, run there: sudo pmset -c sleep 0");

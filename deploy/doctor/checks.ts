@@ -18,7 +18,8 @@ export function diskFinding(path: string, freeBytes: number, fix: string): Findi
 
 export function backendFinding(backend: string, device: string, hasGpu: boolean): Finding {
   if (backend !== "cpu" || !hasGpu) return ok("back end", `${backend} (${device})`);
-  const fix = "Leave `backend` out of the cluster file. On Linux, build with TITAN_GPU=cuda,vulkan, then run `titan up`.";
+  const fix =
+    "Leave `backend` out of the cluster file. On Linux, build with TITAN_GPU=cuda,vulkan, then run `titan up`.";
   return warn("back end", "it computes on the CPU, though the machine has a GPU", fix);
 }
 
@@ -47,7 +48,8 @@ export function serviceFinding(os: string, state: InstallationState, answers: bo
     if (answers) return warn("service", "started by hand, so nothing restarts it", "Stop it, and run `titan up`.");
     return fail("service", state.current ? "stopped" : "Titan is not installed", "Run `titan up`.");
   }
-  if (!state.running) return fail("service", `the worker is not running: ${lastError}`, "See `titan logs`, then run `titan up`.");
+  if (!state.running)
+    return fail("service", `the worker is not running: ${lastError}`, "See `titan logs`, then run `titan up`.");
   const reboot = rebootWarning(os, state.returns);
   return reboot ? warn("service", reboot.problem, reboot.fix) : ok("service", `${state.service}, starts at boot`);
 }

@@ -7,7 +7,15 @@ import { toTitanError } from "../../core/errors.js";
 import { titanHome, titanVersion } from "../../core/paths.js";
 import { addon } from "../../native/addon.js";
 import { clusterId, readKeyFile } from "../../proto/key-files.js";
-import { checkPlatform, describePlatform, MACHINE_QUERIES, type MachineFacts, machineFacts, parseAnswers, querying } from "../host/facts.js";
+import {
+  checkPlatform,
+  describePlatform,
+  MACHINE_QUERIES,
+  type MachineFacts,
+  machineFacts,
+  parseAnswers,
+  querying,
+} from "../host/facts.js";
 import type { Installation } from "../host/installation.js";
 import { forEach, type Host, onHost } from "../hosts.js";
 import { lastError } from "../logs.js";
@@ -16,7 +24,6 @@ import { type WorkerStatus, workerStatuses } from "../status.js";
 import { backendFinding, diskFinding, portFinding, serviceFinding, workerFindings } from "./checks.js";
 import { macFindings, macQueries } from "./checks-macos.js";
 import { type Finding, fail, failed, ok, warn } from "./finding.js";
-import { measureLinks } from "./links.js";
 
 const LOCAL_TIMEOUT_MS = 30_000;
 
@@ -44,7 +51,9 @@ function systemFinding(machine: MachineFacts): Finding {
 
 function keysFinding(): Finding {
   const keys = readKeyFile("coordinator");
-  return keys ? ok("keys", `cluster ${clusterId(keys)}`) : fail("keys", "there are none", "Run `titan init`, then `titan up`.");
+  return keys
+    ? ok("keys", `cluster ${clusterId(keys)}`)
+    : fail("keys", "there are none", "Run `titan init`, then `titan up`.");
 }
 
 const existingPart = (path: string): string => (existsSync(path) ? path : existingPart(dirname(path)));
@@ -82,7 +91,12 @@ async function checkOverSsh(there: Installation, host: Host, status?: WorkerStat
     systemFinding(machine),
   ];
   if (host.worker) findings.push(serviceFinding(machine.os, state, answers, (await lastError(there)).message));
-  else findings.push(state.current ? ok("versions", `release ${state.current}`) : fail("versions", "Titan is not installed", "Run `titan up`."));
+  else
+    findings.push(
+      state.current
+        ? ok("versions", `release ${state.current}`)
+        : fail("versions", "Titan is not installed", "Run `titan up`."),
+    );
   if (!answers) findings.push(diskFinding(machine.home, state.freeBytes, "Free some space there."));
   if (machine.os === "darwin") {
     const worker = status && { node, service: state.service, answers, budgetBytes: status.hello?.budgetBytes ?? 0 };
@@ -97,7 +111,8 @@ async function checkOverSsh(there: Installation, host: Host, status?: WorkerStat
 export async function doctor(hosts: Host[], dialog: Dialog): Promise<NodeReport[]> {
   const workers = hosts.flatMap(({ worker }) => worker ?? []);
   const asked = workerStatuses(workers);
-  const statusOf = async (name: string): Promise<WorkerStatus | undefined> => (await asked).find((status) => status.name === name);
+  const statusOf = async (name: string): Promise<WorkerStatus | undefined> =>
+    (await asked).find((status) => status.name === name);
   const [statuses, overSsh] = await Promise.all([
     asked,
     forEach(hosts, (host) =>
@@ -106,13 +121,12 @@ export async function doctor(hosts: Host[], dialog: Dialog): Promise<NodeReport[
       }),
     ),
   ]);
-  const links = await measureLinks(workers.filter((_, index) => !statuses[index]?.error));
   const reports = overSsh.map(({ name, value, error }): NodeReport => {
     const status = statuses.find((candidate) => candidate.name === name);
     // A worker that was started by hand needs no ssh.
     const noSsh = error ? [{ ...failed("ssh", error), ...(status?.hello && { verdict: "warn" as const }) }] : [];
     const ofWorker = status ? workerFindings(status, hasGpu(value?.machine)) : [];
-    return { name, findings: [...noSsh, ...(value?.findings ?? []), ...ofWorker, ...(links.get(name) ?? [])] };
+    return { name, findings: [...noSsh, ...(value?.findings ?? []), ...ofWorker] };
   });
   return [await checkThisMachine(statuses), ...reports];
 }

@@ -87,7 +87,7 @@ export async function activateRelease(installation: Installation, id: string): P
 export async function keepOnlyCurrent(installation: Installation): Promise<void> {
   await installation.run(
     "remove old releases",
-    `cd "$root"; current=$(cat current); replace good <current
+    `cd "$root"; current=$(cat current); cmp -s current good || replace good <current
     for job in jobs/*/pid; do if pid_in "$job" >/dev/null; then exit; fi; done
     for path in releases/*; do [ "$path" = "releases/$current" ] || rm -rf "$path"; done
     for path in parts/*; do grep -qxF "$(basename "$path")" "releases/$current/parts" || rm -rf "$path"; done`,

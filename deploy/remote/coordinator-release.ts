@@ -1,8 +1,8 @@
 import { stringify } from "yaml";
+import { z } from "zod";
 import { type ClusterConfig, COORDINATOR_NAME } from "../../coordinator/cluster/config.js";
 import { resolveSshHost } from "../../coordinator/cluster/ssh-config.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
-import { z } from "zod";
 import type { Installation } from "../host/installation.js";
 import { issueCoordinatorKeys } from "../keys.js";
 import type { Bundle, Release } from "../runtime/bundle.js";
@@ -16,17 +16,17 @@ function settingsOf(entry: unknown): object {
   return Object.fromEntries(entries.filter(([key]) => !/^(name|host|port|user|ssh.?port)$/i.test(key)));
 }
 
-const valueOf = (mapping: object, name: string): unknown =>
+const section = (mapping: object, name: string): unknown =>
   Object.entries(mapping).find(([key]) => key.toLowerCase() === name)?.[1];
 
 /** The cluster file as the coordinator's machine needs it: it is the coordinator, and knows no ssh alias of ours. */
 export async function clusterFileForCoordinator(config: ClusterConfig): Promise<string> {
   const written = await loadYamlFile(config.path, AS_WRITTEN);
-  const entries = (valueOf(written, "workers") ?? []) as unknown[];
+  const entries = (section(written, "workers") ?? []) as unknown[];
   const workers = config.workers.map(({ name, host, port, user }, index) => {
     return { name, host: resolveSshHost(host, { user }).hostName, port, ...settingsOf(entries[index]) };
   });
-  return stringify({ version: 1, coordinator: settingsOf(valueOf(written, "coordinator")), workers });
+  return stringify({ version: 1, coordinator: settingsOf(section(written, "coordinator")), workers });
 }
 
 export async function coordinatorRelease(bundle: Bundle, config: ClusterConfig, there: Installation): Promise<Release> {

@@ -28,14 +28,24 @@ export const jobDir = (id: string): string => `"$root/jobs/"${quote(id)}`;
  */
 export async function createJob(there: Installation, args: string[], clusterFile: string | undefined): Promise<string> {
   if (!(await there.state()).current) {
-    throw new TitanError("not_found", `Titan is not installed on ${there.ssh.host.alias}, which coordinator.host names`, {
-      hint: "Run `titan up` first, or add --here to run on this machine.",
-    });
+    throw new TitanError(
+      "not_found",
+      `Titan is not installed on ${there.ssh.host.alias}, which coordinator.host names`,
+      {
+        hint: "Run `titan up` first, or add --here to run on this machine.",
+      },
+    );
   }
   const id = `${new Date().toISOString().replace(/\D/g, "").slice(2, 14)}-${randomBytes(2).toString("hex")}`;
   const dir = `${there.root}/jobs/${id}`;
   const end = args.includes("--") ? args.indexOf("--") : args.length;
-  const words = clusterFile === undefined ? args : args.toSpliced(end, 0, `--cluster=${dir}/cluster.yaml`);
+  // Without --here, a cluster file in that user's home could send the command on to yet another machine.
+  const words = args.toSpliced(
+    end,
+    0,
+    "--here",
+    ...(clusterFile === undefined ? [] : [`--cluster=${dir}/cluster.yaml`]),
+  );
   const exports = CARRIED_VARIABLES.flatMap((name) => {
     const value = process.env[name];
     return value === undefined ? [] : `export ${name}=${quote(value)}\n`;

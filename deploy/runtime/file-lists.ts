@@ -52,7 +52,8 @@ export function moduleFiles(): string[] {
 
 /** The addon and its libraries, relative to their folder. A GPU's library is left out unless `gpus` names it. */
 export function engineFiles(gpus: readonly string[]): { files: string[]; gpus: string[] } {
-  if (!existsSync(join(runtimeDir, "titan.node"))) throw notBuilt(relative(packageRoot, join(runtimeDir, "titan.node")));
+  if (!existsSync(join(runtimeDir, "titan.node")))
+    throw notBuilt(relative(packageRoot, join(runtimeDir, "titan.node")));
   const gpuOf = (name: string): string[] => GPU_LIBRARY.exec(name)?.slice(1) ?? [];
   const files = readdirSync(runtimeDir).filter(
     (name) => !name.endsWith(".tmp") && gpuOf(name).every((gpu) => gpus.includes(gpu)),

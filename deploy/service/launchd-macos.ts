@@ -62,7 +62,11 @@ function daemonPlace(host: Installation): Place {
 }
 
 function agentPlace(host: Installation): Place {
-  return { domain: `"gui/$(id -u)"`, file: `"$HOME/Library/LaunchAgents/${labelOf(host)}.plist"`, label: labelOf(host) };
+  return {
+    domain: `"gui/$(id -u)"`,
+    file: `"$HOME/Library/LaunchAgents/${labelOf(host)}.plist"`,
+    label: labelOf(host),
+  };
 }
 
 const AT_BOOT = "Start the workers at boot? That needs sudo, with the password of each Mac's user.";

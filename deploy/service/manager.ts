@@ -54,5 +54,8 @@ export function rebootWarning(os: string, returns: string): { problem: string; f
   const problem = `the worker will not survive a reboot${returns === "login" ? " until its user logs in" : ""}`;
   return os === "darwin"
     ? { problem, fix: "To start it at boot, run `titan up --service launchd-daemon` on a terminal; that needs sudo." }
-    : { problem, fix: "Install cron there, or run `sudo loginctl enable-linger USER`; then `titan down` and `titan up`." };
+    : {
+        problem,
+        fix: "Install cron there, or run `sudo loginctl enable-linger USER`; then `titan down` and `titan up`.",
+      };
 }

@@ -30,7 +30,9 @@ export class Dialog {
 
   /** Gives `use` the terminal to itself. After Ctrl-C at one question, no other is asked. */
   turn<T>(use: (terminal: Terminal | undefined) => Promise<T>): Promise<T> {
-    const result = this.#queue.then(() => (this.#cancelled ? Promise.reject(this.#cancelled) : use(this.#options.terminal)));
+    const result = this.#queue.then(() =>
+      this.#cancelled ? Promise.reject(this.#cancelled) : use(this.#options.terminal),
+    );
     this.#queue = result.catch((error: unknown) => {
       if (toTitanError(error).code === "cancelled") this.#cancelled = error;
     });
@@ -44,7 +46,11 @@ export class Dialog {
 
   /** The first caller with this key asks, and the others share the answer. Undefined without a terminal. */
   once<T>(key: string, use: (terminal: Terminal) => Promise<T>): Promise<T | undefined> {
-    if (!this.#answers.has(key)) this.#answers.set(key, this.turn(async (terminal) => terminal && use(terminal)));
+    if (!this.#answers.has(key))
+      this.#answers.set(
+        key,
+        this.turn(async (terminal) => terminal && use(terminal)),
+      );
     return this.#answers.get(key) as Promise<T | undefined>;
   }
 

@@ -28,7 +28,9 @@ function filteredAgent(socket: string, wanted: (key: ParsedKey) => boolean): Bas
 }
 
 export function identitiesFor(host: SshHost): Identities {
-  const files = [...host.identityFiles, ownKeyPath()].filter(existsSync).map((path) => ({ path, key: parseFile(path) }));
+  const files = [...host.identityFiles, ownKeyPath()]
+    .filter(existsSync)
+    .map((path) => ({ path, key: parseFile(path) }));
   const usable = files.flatMap(({ key }) => (isKey(key) && key.isPrivateKey() ? [key] : []));
   const locked = files.filter(({ key }) => !isKey(key) && /passphrase/i.test(key.message)).map(({ path }) => path);
   const publicFiles = host.identityFiles.map((path) => path.replace(/(\.pub)?$/, ".pub")).filter(existsSync);

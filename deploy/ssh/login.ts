@@ -44,8 +44,8 @@ function attempt(host: SshHost, socket: Duplex, dialog: Dialog, withKeys: boolea
       const error = connectionFailure(host, cause);
       // sshd hangs up on a user who is slow to answer, and on an agent with many keys.
       const keysUsedUp = withKeys && dialog.interactive && /too many authentication/i.test(messageOf(cause));
-      if (!question) return resolve(keysUsedUp ? { error, retry: "without keys" } : { error });
-      question.then(
+      if (!question) resolve(keysUsedUp ? { error, retry: "without keys" } : { error });
+      question?.then(
         () => resolve({ error, retry: "as before" }),
         (refusal: unknown) => resolve({ error: connectionFailure(host, refusal) }),
       );
