@@ -82,6 +82,6 @@ export function nodeService(
     }),
     Echo: echo,
     ProbeDisk: unaryHandler(async () => ({ readBytesPerSec: await probeDisk(context) })),
-    ProbeCompute: unaryHandler(() => probeCompute(context)),
+    ProbeCompute: unaryHandler((shape) => probeCompute(context, shape)),
   };
 }

@@ -1,5 +1,6 @@
-import { TitanError } from "../core/errors.js";
+import { computeRate, type ExpertShape } from "../native/compute-rate.js";
 import { readRateOfDisk } from "../native/disk-rate.js";
+import type { ProbeComputeResponse } from "../proto/generated/titan/v1/ProbeComputeResponse.js";
 import type { WorkerContext } from "./context.js";
 
 export async function probeDisk({ store }: WorkerContext): Promise<number> {
@@ -8,7 +9,8 @@ export async function probeDisk({ store }: WorkerContext): Promise<number> {
 }
 
 export async function probeCompute(
-  _context: WorkerContext,
-): Promise<{ decodeBytesPerSec: number; prefillBytesPerSec: number }> {
-  throw new TitanError("unsupported", "this engine cannot measure its compute rate");
+  { device, options }: WorkerContext,
+  shape: ExpertShape,
+): Promise<ProbeComputeResponse> {
+  return computeRate(device.backend, options.threads ?? 0, shape);
 }
