@@ -56,8 +56,14 @@ function describeIssue(issue: z.core.$ZodIssue): string {
   return place ? `${place.replace(/^\./, "")}: ${message}` : message;
 }
 
+/** Text pasted from a web page or a chat brings a code fence and no-break spaces. Line numbers stay as they are. */
+function unpasted(text: string): string {
+  return text.replace(/^```\w*[ \t]*$/gm, "").replace(/(?<=^|[:,[{-])[ \u00A0]+/gm, (gap) => " ".repeat(gap.length));
+}
+
 /** Checks text against a format. Every error gives `path`, the line and the key. An empty file has no keys. */
-export function parseYaml<T>(source: string, path: string, format: YamlFormat<T>): T {
+export function parseYaml<T>(text: string, path: string, format: YamlFormat<T>): T {
+  const source = unpasted(text);
   const fault = (offset: number, message: string, hint = `Correct that line of the ${format.what}.`): TitanError => {
     const line = source.slice(0, offset).split("\n").length;
     const shown = message.replace(/\p{Cc}/gu, "\uFFFD").replace(/^(.{300}).+/s, "$1...");
@@ -67,6 +73,7 @@ export function parseYaml<T>(source: string, path: string, format: YamlFormat<T>
   if (tooDeep !== undefined) throw fault(tooDeep, `nested more than ${MAX_DEPTH} levels deep`);
   const document = parseDocument(source, { merge: true, prettyErrors: false, logLevel: "error" });
   const [syntax] = document.errors;
+  if (syntax?.code === "TAB_AS_INDENT") throw fault(syntax.pos[0], syntax.message, "Indent with spaces.");
   if (syntax) throw fault(syntax.pos[0], syntax.code === "MULTIPLE_DOCS" ? "a second document starts" : syntax.message);
 
   let data: unknown;

@@ -74,6 +74,8 @@ test.each([
   ["a BOM and CRLF", `\uFEFF${FULL.replaceAll("\n", "\r\n")}`],
   ["UTF-16", Buffer.from(`\uFEFF${FULL}`, "utf16le")],
   ["Windows-1252", Buffer.from(FULL, "latin1")],
+  ["a code fence", `\`\`\`yaml\n${FULL}\`\`\`\n`],
+  ["no-break spaces", FULL.replace(/^ +|(?<=[:,-]) /gm, (gap) => "\u00A0".repeat(gap.length))],
   ["keys in capitals", FULL.replace(/\b[a-z_]+:(?=\s)/g, (key) => key.toUpperCase().replace("_", "-"))],
 ])("reads a file with %s like a clean one", async (_, bytes) => {
   expect((await load(bytes)).workers).toEqual(parse(FULL).workers);
