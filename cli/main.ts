@@ -22,6 +22,7 @@ const COMMANDS: Record<string, () => Promise<{ register(program: Command): void 
   pull: () => import("./commands/pull.js"),
   import: () => import("./commands/import.js"),
   models: () => import("./commands/models.js"),
+  plan: () => import("./commands/plan.js"),
 };
 
 await runToExit(async () => {

@@ -38,7 +38,7 @@ export interface FoundWorker<Hello> extends Reached<Hello> {
   routes: Route[];
 }
 
-type Target = Pick<WorkerConfig, "name" | "host" | "port" | "id" | "user">;
+type Target = Pick<WorkerConfig, "name" | "host" | "hostless" | "port" | "id" | "user">;
 
 function configuredAddress({ host, user, port }: Target): string {
   return joinHostPort(isLoopback(host) ? host : resolveSshHost(host, { user }).hostName, port);
@@ -131,6 +131,11 @@ export async function findWorker<Hello extends Greeting>(
   handshake: Handshake<Hello>,
   options: { signal?: AbortSignal | undefined } = {},
 ): Promise<FoundWorker<Hello>> {
+  if (config.hostless) {
+    throw new TitanError("unavailable", `worker ${config.name} is only described: it has no host`, {
+      hint: "Add its host: to the cluster file once the machine is there.",
+    });
+  }
   const configured = configuredAddress(config);
   const finished = new AbortController();
   const signal = AbortSignal.any([finished.signal, ...(options.signal ? [options.signal] : [])]);

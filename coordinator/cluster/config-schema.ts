@@ -32,6 +32,8 @@ export interface WorkerConfig extends NodeConfig {
   name: string;
   /** A name, an address (IPv6 without brackets) or an ssh alias. */
   host: string;
+  /** It has a description and no host, so it is never dialled; `host` is only made from its name. */
+  hostless?: true | undefined;
   /** The worker's gRPC port. */
   port: number;
   id?: NodeId | undefined;
@@ -82,8 +84,9 @@ const worker = mapping({
   const grpcPort = port ?? host?.port ?? DEFAULT_WORKER_PORT;
   return {
     ...rest,
-    name: name ?? (grpcPort === DEFAULT_WORKER_PORT ? address : `${address}:${grpcPort}`),
+    name: name?.normalize() ?? (grpcPort === DEFAULT_WORKER_PORT ? address : `${address}:${grpcPort}`),
     host: address,
+    hostless: host ? undefined : true,
     port: grpcPort,
     user: user ?? host?.user,
     sshPort: ssh_port,

@@ -58,6 +58,9 @@ export interface ModelLayout {
   contextLength: number;
   /** Everything but the routed experts. */
   denseBytes: number;
+  /** Parts of `denseBytes`: tables in which a token looks up one row, and the matrix that makes the logits. */
+  inputOnlyBytes: number;
+  outputBytes: number;
   expertBytes: number;
   /** An estimate for planning, with an f16 cache. */
   kvBytesPerToken: number;

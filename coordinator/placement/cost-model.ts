@@ -1,15 +1,13 @@
 import type { ExpertLayer } from "../models/layout.js";
 import type { Memory } from "./arenas.js";
-import { layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
+import { DEFAULT_PROMPT_TOKENS, layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
 import { expectedHitRate } from "./hit-rate.js";
-import { callMs, DETOUR_MS, decodeCost, type LayerCost, prefillCost, wireBytesOf } from "./layer-cost.js";
+import { batchMs, callMs, DETOUR_MS, decodeCost, type LayerCost, prefillCost, wireBytesOf } from "./layer-cost.js";
 import type { Placement } from "./placement.js";
 import { ownersOf, type Shares, shareBytes, sharesOf } from "./shares.js";
 
-/** Predictions are for one conversation, this far into its context. */
-const CONTEXT_TOKENS = 256;
 /** llama.cpp's micro-batch. */
-const PREFILL_ROWS = 512;
+const MAX_BATCH_ROWS = 512;
 
 export interface Prediction {
   decodeTokensPerSec: number;
@@ -19,8 +17,8 @@ export interface Prediction {
   diskBytesPerToken: number;
   wireBytesPerToken: number;
   roundTripsPerToken: number;
-  /** For each node, the part of all expert work that it does, and its hit rate. */
-  nodes: { workShare: number; hitRate: number }[];
+  /** For each node. `workShare` is the part of all expert work that it does. */
+  nodes: { workShare: number; hitRate: number; diskBytesPerToken: number }[];
 }
 
 const usedBytes = (layer: ExpertLayer): number => layer.expertsUsed * layer.bytesPerExpert;
@@ -30,17 +28,19 @@ function sparsityOf(layers: ExpertLayer[]): number {
 }
 
 export function predictShares(problem: Problem, shares: Shares, { whole, arenaBytes }: Memory): Prediction {
-  const { layout, nodes } = problem;
+  const { layout, nodes, promptTokens = DEFAULT_PROMPT_TOKENS } = problem;
+  const rows = promptTokens / Math.ceil(promptTokens / MAX_BATCH_ROWS);
   const coordinator = nodes[0] as NodeFacts;
   const cached = shares.map((row, at) => (whole[at] ? [] : row));
   const resident = nodes.map((_, node) => Math.min(1, (arenaBytes[node] || 1) / shareBytes(layout, cached, node)));
   const sparsity = sparsityOf(layout.layers);
   const hitRates = resident.map((part) => expectedHitRate(part, sparsity));
 
-  const directBytes = layout.denseBytes + sum(layout.layers.filter((_, at) => whole[at]).map(usedBytes));
-  const decodeBytes = directBytes + CONTEXT_TOKENS * layout.kvBytesPerToken;
+  const blockBytes = layout.denseBytes - layout.inputOnlyBytes - layout.outputBytes;
+  const directBytes = blockBytes + sum(layout.layers.filter((_, at) => whole[at]).map(usedBytes));
+  const decodeBytes = directBytes + layout.outputBytes + promptTokens * layout.kvBytesPerToken;
   const decode: LayerCost = { ms: (1000 * decodeBytes) / coordinator.computeBytesPerSec, wireBytes: 0, trips: 0 };
-  let prefillMs = (1000 * PREFILL_ROWS * directBytes) / coordinator.prefillBytesPerSec;
+  let prefillMs = batchMs(coordinator, directBytes, rows * directBytes) + batchMs(coordinator, layout.outputBytes, 0);
   const priced = new Map<readonly number[], Map<string, [LayerCost, LayerCost]>>();
   for (const [at, layer] of layout.layers.entries()) {
     const row = shares[at];
@@ -49,7 +49,7 @@ export function predictShares(problem: Problem, shares: Shares, { whole, arenaBy
     const byShape = priced.get(row) ?? new Map<string, [LayerCost, LayerCost]>();
     const costs = byShape.get(shape) ?? [
       decodeCost(problem, layer, row, hitRates),
-      prefillCost(problem, layer, row, resident, PREFILL_ROWS),
+      prefillCost(problem, layer, row, resident, rows),
     ];
     priced.set(row, byShape.set(shape, costs));
     decode.ms += costs[0].ms;
@@ -58,20 +58,20 @@ export function predictShares(problem: Problem, shares: Shares, { whole, arenaBy
     prefillMs += costs[1].ms;
   }
 
-  const usedOn = (rows: Shares, node: number): number =>
-    sum(layout.layers.map((layer, at) => (rows[at]?.[node] ?? 0) * usedBytes(layer)));
+  const usedOn = (table: Shares, node: number): number =>
+    sum(layout.layers.map((layer, at) => (table[at]?.[node] ?? 0) * usedBytes(layer)));
   const missedBytes = hitRates.map((hitRate, node) => usedOn(cached, node) * (1 - hitRate));
   const tokenBytes = sum(layout.layers.map(usedBytes));
   return {
     decodeTokensPerSec: 1000 / decode.ms,
-    prefillTokensPerSec: (1000 * PREFILL_ROWS) / prefillMs,
+    prefillTokensPerSec: (1000 * rows) / prefillMs,
     hitRate: 1 - sum(missedBytes) / tokenBytes,
     diskBytesPerToken: sum(missedBytes),
     wireBytesPerToken: decode.wireBytes,
     roundTripsPerToken: decode.trips,
     nodes: missedBytes.map((missed, node) => {
       const bytes = usedOn(shares, node);
-      return { workShare: bytes / tokenBytes, hitRate: 1 - missed / (bytes || 1) };
+      return { workShare: bytes / tokenBytes, hitRate: 1 - missed / (bytes || 1), diskBytesPerToken: missed };
     }),
   };
 }

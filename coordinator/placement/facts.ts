@@ -14,6 +14,8 @@ export interface Rates {
 /** All that the planner knows of a node. In a list of them, the coordinator is first. */
 export interface NodeFacts extends Rates {
   name: string;
+  /** Where its rates come from. */
+  source: "measured" | "described" | "assumed";
   /** Outlives a change of name, address or order, so that the node keeps its experts. */
   key: string;
   /** Memory for experts. With a fixed capacity, the most that it can give. */
@@ -36,7 +38,11 @@ export interface Problem {
   wire: WireMode;
   /** Slots a layer on every node, in place of the budgets. */
   capacity?: number | undefined;
+  /** Predictions are for one conversation with a prompt of this length. */
+  promptTokens?: number | undefined;
 }
+
+export const DEFAULT_PROMPT_TOKENS = 256;
 
 /** An assumption: how many rows prefill computes in the time that decode needs for one. */
 export const PREFILL_GAIN = 8;

@@ -36,6 +36,11 @@ export function callMs(facts: NodeFacts, wireBytes: number): number {
   return CALL_MS + facts.roundTripMs + (1000 * wireBytes) / facts.linkBytesPerSec;
 }
 
+/** A batch is bound by reading its weights once, or by applying them to each row. */
+export function batchMs(facts: NodeFacts, readBytes: number, appliedBytes: number): number {
+  return 1000 * Math.max(readBytes / facts.computeBytesPerSec, appliedBytes / facts.prefillBytesPerSec);
+}
+
 /** All nodes start at once and the slowest decides. Nodes of one machine queue for its cores and its disk. */
 export function costOfWork(problem: Problem, works: Work[]): LayerCost {
   let slowestMs = 0;
@@ -116,7 +121,7 @@ export function prefillCost(
     const share = row[node] ?? 0;
     if (share === 0) return [];
     const pairs = rows * expertsUsed * share;
-    const computeMs = (1000 * pairs * bytesPerExpert) / facts.prefillBytesPerSec;
+    const computeMs = batchMs(facts, touchedBytes * share, pairs * bytesPerExpert);
     const diskMs = (1000 * touchedBytes * share * (1 - (resident[node] ?? 1))) / facts.diskBytesPerSec;
     const tailMs = computeMs / Math.max(1, share * expertCount);
     return [{ node, rows: rows * (1 - (1 - share) ** expertsUsed), pairs, computeMs, diskMs, tailMs }];

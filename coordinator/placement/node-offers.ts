@@ -38,6 +38,7 @@ export function ownOffer(wanted: Budget | undefined, backend: BackendChoice, thr
   const totalBytes = device.hasOwnMemory ? device.totalBytes : systemMemory().totalBytes;
   return {
     ...ASSUMED_RATES,
+    source: "assumed",
     name: COORDINATOR_NAME,
     key: COORDINATOR_NAME,
     machine: THIS_MACHINE,
@@ -69,6 +70,7 @@ export async function workerOffer(
   );
   return {
     ...(local ? LOOPBACK : ASSUMED_RATES),
+    source: "assumed",
     name,
     // Local workers go by their numbered names, so that a run is placed alike on every machine.
     key: local ? name : hello.nodeId,
@@ -86,6 +88,7 @@ export async function workerOffer(
 export function describedOffer(name: string, description: MachineDescription, wanted: Budget | undefined): NodeOffer {
   const { memoryBytes, computeBytesPerSec = ASSUMED_RATES.computeBytesPerSec } = description;
   return {
+    source: "described",
     name,
     key: name,
     machine: `described ${name}`,

@@ -1,7 +1,7 @@
 import { log } from "../../core/log.js";
 import { type Budget, budgetBytes, formatBytes, MiB } from "../../core/units.js";
 import type { BackendChoice } from "../../native/addon.js";
-import type { WorkerConfig } from "../cluster/config.js";
+import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { Cluster } from "../cluster/connect.js";
 import type { ModelLayout } from "../models/layout.js";
 import { resolveBudgets } from "./budgets.js";
@@ -32,9 +32,11 @@ export interface PlaceOptions {
   replan?: boolean | undefined;
   /** False for a dry run: the plan does not become the plan in use. */
   remember?: boolean | undefined;
-  /** Measures even where the plan does not depend on it, for the sake of the prediction. */
-  measure?: boolean | undefined;
-  /** Plans on paper: adds these workers, and takes the coordinator too from its description if it has one. */
+  /** Asks for real speeds even where the plan does not depend on them. "afresh" also ignores the stored ones. */
+  measure?: boolean | "afresh" | undefined;
+  /** The prompt's length, for the prediction. */
+  promptTokens?: number | undefined;
+  /** Plans on paper: adds these workers. With no real worker, the coordinator too is as described, if it is. */
   described?: WorkerConfig[] | undefined;
   signal?: AbortSignal | undefined;
 }
@@ -58,9 +60,10 @@ function estimateReservedBytes(layout: ModelLayout, ctx: number | undefined): nu
 async function gatherOffers(layout: ModelLayout, cluster: Cluster, options: PlaceOptions): Promise<NodeOffer[]> {
   const own = cluster.config?.coordinator ?? {};
   const memory = options.memory ?? own.memory;
-  const coordinator = ownOffer(memory, options.backend ?? own.backend ?? "auto", options.threads ?? own.threads);
   return [
-    options.described && own.machine ? describedOffer(coordinator.name, own.machine, memory) : coordinator,
+    options.described && own.machine && cluster.workers.length === 0
+      ? describedOffer(COORDINATOR_NAME, own.machine, memory)
+      : ownOffer(memory, options.backend ?? own.backend ?? "auto", options.threads ?? own.threads),
     ...(await Promise.all(cluster.workers.map((w) => workerOffer(layout, w, options.workerMemory, options.signal)))),
     ...(options.described ?? []).map((config) => describedWorkerOffer(layout, config, options.workerMemory)),
   ];
@@ -84,7 +87,7 @@ export async function placeModel(
   cluster: Cluster,
   options: PlaceOptions = {},
 ): Promise<PlacedModel> {
-  const { placement = "auto", capacity, replicas = 0, wire = "fast" } = options;
+  const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens } = options;
   const localWorkers = cluster.workers.some((worker) => worker.local);
   const offers = await gatherOffers(layout, cluster, options);
   const workersServe = placement === "auto" ? localWorkers : placement !== "local";
@@ -95,7 +98,11 @@ export async function placeModel(
   if (typeof placement === "object") {
     const known = [...(cluster.config?.workers ?? []), ...cluster.absent].map(({ name }) => name);
     const away = [...new Set(known)].filter((name) => !facts.some((node) => node.name === name));
-    return { ...(await planFromFile({ layout, nodes: facts, wire, capacity }, placement.file, away)), facts, measured };
+    return {
+      ...(await planFromFile({ layout, nodes: facts, wire, capacity, promptTokens }, placement.file, away)),
+      facts,
+      measured,
+    };
   }
 
   // The wire mode and the context are left out: a run that differs from its deploy only in those must send nothing.
@@ -104,7 +111,12 @@ export async function placeModel(
   const keys = facts.map(({ key }) => key);
   const hasHistory = facts.length > 1 && placement !== "local";
   const previous = hasHistory && !options.replan ? await history.previous(keys.slice(1)) : undefined;
-  const plan = planPlacement(layout, facts, { placement, localWorkers, capacity, replicas, wire }, previous);
+  const plan = planPlacement(
+    layout,
+    facts,
+    { placement, localWorkers, capacity, replicas, wire, promptTokens },
+    previous,
+  );
   if (hasHistory && plan.kind !== "file" && options.remember !== false && !options.described) {
     await history.remember({ kind: plan.kind, keys, owners: ownersOf(layout, plan) });
   }

@@ -2,6 +2,7 @@ import { TitanError } from "../../core/errors.js";
 import type { ModelLayout } from "../models/layout.js";
 import { assemble, belowMinimum, budgetFlag, checkCapacity } from "./assemble.js";
 import {
+  appraise,
   type Candidate,
   candidatesOf,
   keptCandidate,
@@ -33,6 +34,8 @@ export interface PlanOptions {
   /** More owners for each expert that a worker has. */
   replicas?: number | undefined;
   wire?: WireMode | undefined;
+  /** Bears only on the predictions, never on the choice. */
+  promptTokens?: number | undefined;
 }
 
 export interface PreviousPlan {
@@ -135,8 +138,14 @@ export function planPlacement(
   const { kind, shares } = keeps ? kept : best;
 
   const placed = assemble(problem, addReplicas(problem, dealExperts(problem, shares, held), workers, replicas, held));
-  const prediction = predict(problem, { ...placed, kind, reason: "" });
-  const localTokensPerSec = speedOf(ifForced[0] as Candidate);
+  const asked: Problem = { ...problem, promptTokens: options.promptTokens };
+  const prediction = predict(asked, { ...placed, kind, reason: "" });
+  const alternatives = ifForced.map((other) => ({
+    kind: other.kind,
+    prediction:
+      other.kind === kind ? prediction : appraise({ ...search, problem: asked }, other.kind, other.shares).prediction,
+  }));
+  const localTokensPerSec = alternatives[0]?.prediction.decodeTokensPerSec ?? 0;
   let ground: Decision["ground"] = keeps && kind !== best.kind ? "kept" : "speed";
   if (forced) ground = placement === "auto" ? "local workers" : "forced";
   else if (workers.length === 0) ground = "no workers";
@@ -149,10 +158,7 @@ export function planPlacement(
     kind,
     reason: explain(problem, placed, { kind, ground, prediction, localTokensPerSec }),
     prediction,
-    alternatives: ifForced.map((other) => ({
-      kind: other.kind,
-      prediction: other.kind === kind ? prediction : other.prediction,
-    })),
+    alternatives,
     leftOut: leftOutOf(placed.nodes, idle),
   };
 }

@@ -45,6 +45,12 @@ describe("a layout", () => {
     expect(layout.layers.map((layer) => layer.expertsUsed)).toEqual([1, 3]);
   });
 
+  test("tells the embedding table from the output matrix", async () => {
+    const tableBytes = 320 * 128 * 2;
+    const layout = await readLayout(await generatedModel("olmoe", { layers: 2 }));
+    expect(layout).toMatchObject({ inputOnlyBytes: tableBytes, outputBytes: tableBytes });
+  });
+
   test("leaves out blocks that only predict further tokens", () => {
     expect(layoutOf({ nextn_predict_layers: 1 })).toMatchObject({
       blockCount: 1,

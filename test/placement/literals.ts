@@ -20,6 +20,8 @@ export function paperModel({ layers = 48, experts = 128, k = 8, bytes = () => 2.
     width: 2048,
     contextLength: 32_768,
     denseBytes,
+    inputOnlyBytes: 0,
+    outputBytes: 0,
     expertBytes: expertLayers.reduce((sum, layer) => sum + experts * layer.bytesPerExpert, 0),
     kvBytesPerToken: 98_304,
     layers: expertLayers,

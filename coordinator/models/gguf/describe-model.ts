@@ -73,6 +73,8 @@ export function describeModel(
 
   const expertBytes = layers.reduce((sum, layer) => sum + layer.expertCount * layer.bytesPerExpert, 0);
   const unusedBytes = totalBytes(stored.slice(blocks.length).flatMap((block) => [...block.values()]));
+  const named = (name: string): ModelTensor | undefined => tensors.find((tensor) => tensor.name === name);
+  const output = named("output.weight") ?? named("token_embd.weight");
   return {
     name: statedName || basename(model).replace(/(-\d{5}-of-\d{5})?\.gguf$/i, ""),
     architecture,
@@ -81,6 +83,10 @@ export function describeModel(
     width: down.rows,
     contextLength: count("context_length", 1, 2 ** 32 - 1),
     denseBytes: totalBytes(tensors) - expertBytes - unusedBytes,
+    inputOnlyBytes: totalBytes(
+      tensors.filter((tensor) => tensor.name.endsWith("token_embd.weight") && tensor !== output),
+    ),
+    outputBytes: output?.bytes ?? 0,
     expertBytes,
     kvBytesPerToken: kvBytesPerToken(get, blocks),
     layers,

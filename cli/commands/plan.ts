@@ -1,0 +1,80 @@
+import type { Command } from "commander";
+import { connectCluster } from "../../coordinator/cluster/connect.js";
+import { peekLayout } from "../../coordinator/models/peek.js";
+import { DEFAULT_PROMPT_TOKENS } from "../../coordinator/placement/facts.js";
+import { paperCluster, withDescribed } from "../../coordinator/placement/paper-cluster.js";
+import { placeModel } from "../../coordinator/placement/place-model.js";
+import { checkReplaceable, formatPlanFile } from "../../coordinator/placement/plan-file.js";
+import { writeFileAtomic } from "../../core/atomic-file.js";
+import { log } from "../../core/log.js";
+import { expandHome } from "../../core/paths.js";
+import { addClusterFlags, type ClusterFlags, connectOptions } from "../cluster-flags.js";
+import { interruptSignal } from "../exit.js";
+import { MODEL_HELP } from "../model-argument.js";
+import { printJson } from "../output.js";
+import { integerIn } from "../parsers.js";
+import { formatPlanReport, planReport } from "../plan-report.js";
+
+interface PlanFlags extends ClusterFlags {
+  paper?: boolean;
+  type?: string;
+  output?: string;
+  json?: boolean;
+}
+
+const EXAMPLES = `
+Reads only the model's header: it downloads no weights and sends no experts.
+
+Examples:
+  titan plan model.gguf
+  titan plan mlx-community/Qwen3-30B-A3B-Instruct-2507-4bit --paper --cluster wishlist.yaml
+  titan plan model.gguf --placement striped --replicas 1 -o plan.yaml`;
+
+async function plan(spec: string, flags: PlanFlags): Promise<void> {
+  const signal = interruptSignal();
+  const output = flags.output === undefined ? undefined : expandHome(flags.output);
+  if (output !== undefined) await checkReplaceable(output);
+  const layout = await peekLayout(spec, { type: flags.type, signal });
+  const { cluster, described } = flags.paper
+    ? await paperCluster(flags.cluster, flags.nodes)
+    : withDescribed(await connectCluster(connectOptions(flags, signal)));
+  try {
+    for (const { error } of cluster.absent) log.warn([error.message, error.hint].filter(Boolean).join(". "));
+    const placed = await placeModel(layout, cluster, {
+      ...flags,
+      described,
+      measure: "afresh",
+      remember: false,
+      signal,
+    });
+    if (output !== undefined) {
+      await writeFileAtomic(output, formatPlanFile(layout, placed));
+      log.info(`Wrote ${output}. Pass it to \`titan run\` or \`titan deploy\` as --placement.`);
+    }
+    const report = planReport(layout, placed, cluster.absent);
+    if (flags.json) printJson(report);
+    else process.stdout.write(formatPlanReport(report));
+  } finally {
+    await cluster.close();
+  }
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command("plan")
+    .description("show where a model's experts would go, how fast it would run, and why")
+    .argument("<model>", MODEL_HELP);
+  const paper = command.createOption("--paper", "take the machines from the cluster file's descriptions; reach none");
+  addClusterFlags(command)
+    .addOption(paper.conflicts("localWorkers"))
+    .option("--type <type>", "the same as :quant: the GGUF to pick, or the type to convert to")
+    .option(
+      "--prompt-tokens <n>",
+      `predict for a prompt of this length (default: ${DEFAULT_PROMPT_TOKENS})`,
+      integerIn(1, 2 ** 24),
+    )
+    .option("-o, --output <file>", "also write the plan to a file that --placement reads")
+    .option("--json", "print JSON")
+    .addHelpText("after", EXAMPLES)
+    .action(plan);
+}

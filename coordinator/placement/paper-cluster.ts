@@ -1,0 +1,42 @@
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { loadClusterConfig, selectWorkers, type WorkerConfig } from "../cluster/config.js";
+import type { Cluster } from "../cluster/connect.js";
+
+export interface PaperCluster {
+  cluster: Cluster;
+  /** For placeModel. Undefined if no description is needed. */
+  described: WorkerConfig[] | undefined;
+}
+
+/** The cluster file's machines as it describes them. Nothing is dialled. */
+export async function paperCluster(file?: string, nodes?: readonly string[]): Promise<PaperCluster> {
+  const config = await loadClusterConfig(file);
+  const described = selectWorkers(config, nodes);
+  if (described.length === 0 && !config?.coordinator.machine) {
+    const lack = config ? `${config.path} describes none` : "there is no cluster file";
+    throw new TitanError("invalid_input", `--paper needs a described machine, and ${lack}`, {
+      hint: "In a cluster file, write `coordinator: { machine: { chip: M4 Pro, memory: 48 GB } }`, and name it with --cluster.",
+    });
+  }
+  return { cluster: { config, workers: [], absent: [], close: async () => {} }, described };
+}
+
+/** Lets descriptions stand in for the workers that are not available. */
+export function withDescribed(cluster: Cluster): PaperCluster {
+  const { config, absent, workers } = cluster;
+  const described = (config?.workers ?? []).filter(
+    ({ name, machine }) => machine && absent.some((a) => a.name === name),
+  );
+  const isDescribed = (name: string): boolean => described.some((worker) => worker.name === name);
+  for (const { name, error } of absent) {
+    if (described.some((worker) => worker.name === name && !worker.hostless)) {
+      log.warn(`${error.message}; its description stands in`);
+    }
+  }
+  const needed = described.length > 0 || (workers.length === 0 && config?.coordinator.machine);
+  return {
+    cluster: { ...cluster, absent: absent.filter(({ name }) => !isDescribed(name)) },
+    described: needed ? described : undefined,
+  };
+}

@@ -1,0 +1,132 @@
+import { once } from "node:events";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { startLocalWorkers } from "../../coordinator/cluster/local-workers.js";
+import { titanHome } from "../../core/paths.js";
+import { titan } from "../support/cli.js";
+import { generatedModel } from "../support/generated-models.js";
+import { scratchDir } from "../support/scratch.js";
+
+/** The model is tiny, so its coordinator needs a very slow disk before workers are worth their round trips. */
+const WISHLIST = `
+coordinator: { machine: { chip: M2, memory: 16 GB, disk_rate: 1 MB/s } }
+workers:
+  - { name: studio, machine: { chip: M4 Max, memory: 64 GB, link: 10 GbE, round_trip: 0.3 ms } }
+  - { name: far, machine: { memory: 16 GB, round_trip: 900 ms } }
+`;
+
+function written(text) {
+  const path = join(scratchDir(), "my cluster.yaml");
+  writeFileSync(path, text);
+  return path;
+}
+
+let model;
+let wishlist;
+beforeAll(async () => {
+  model = await generatedModel("olmoe");
+  wishlist = ["--cluster", written(WISHLIST)];
+});
+
+async function planned(args, options) {
+  const { code, stdout, stderr } = await titan(["plan", "--json", ...args], options);
+  expect(code, stderr).toBe(0);
+  return { ...JSON.parse(stdout), stderr };
+}
+
+test("says to stay local when the model fits, and dials no machine that has no host", async () => {
+  const { stdout, stderr } = await titan(["plan", model, ...wishlist]);
+  expect(stderr).toBe("");
+  expect(stdout).toMatch(/^coordinator\* +4 +64 .* 100% +100%/m);
+  expect(stdout).toMatch(/^studio\* +0 +0 .* 0\.30 ms$/m);
+  expect(stdout).toMatch(/^local \(chosen\) /m);
+  expect(stdout).toMatch(
+    /^Stay local: one machine is faster.*\nPredicted: [\d.]+ tok\/s decode, [\d.]+ tok\/s prefill/m,
+  );
+});
+
+test("uses the worker that helps, and leaves out the one that would slow the rest", async () => {
+  const plan = await planned([model, "--paper", ...wishlist, "--memory", "25%"]);
+  expect(plan).toMatchObject({ paper: true, left_out: [{ name: "far", reason: expect.stringContaining("slow") }] });
+  expect(plan.nodes[1].work_share).toBeGreaterThan(0.7);
+  const [local] = plan.alternatives;
+  expect(local.hit_rate).toBeCloseTo(0.43, 1);
+  expect(plan.predicted.gen_tps).toBeGreaterThan(2 * local.gen_tps);
+});
+
+test("gives each node's hits and reads, and prefill for the prompt's length", async () => {
+  const args = [model, "--paper", ...wishlist, "--nodes", "studio", "--placement", "striped", "--capacity", 4];
+  const [short, long] = await Promise.all([8, 512].map((length) => planned([...args, "--prompt-tokens", length])));
+  expect(long.predicted.prompt_tps).toBeGreaterThan(5 * short.predicted.prompt_tps);
+  for (const node of long.nodes) {
+    const usedBytes = (node.work_share * long.model.expert_bytes) / 4;
+    expect(node.hit_rate).toBeLessThan(0.9);
+    expect(node.disk_bytes_per_token).toBeCloseTo(usedBytes * (1 - node.hit_rate), -1);
+  }
+});
+
+test("saves a plan with replicas, and reads the same plan back", async () => {
+  const path = join(scratchDir(), "plan.yaml");
+  const args = [model, "--paper", ...wishlist, "--placement"];
+  const saved = await planned([...args, "layers", "--replicas", 1, "-o", path]);
+  const [own, ...workers] = saved.nodes.map(({ experts }) => experts);
+  expect(workers).toEqual([64 - own, 64 - own]);
+  const read = await planned([...args, path]);
+  expect(read).toMatchObject({ placement: "file", nodes: saved.nodes, predicted: saved.predicted });
+  expect(existsSync(titanHome("plans"))).toBe(false);
+});
+
+test("plans for a model on the hub from its header alone", async () => {
+  const file = readFileSync(await generatedModel("olmoe", { experts: 64, hidden: 512 }));
+  const commit = "c".repeat(40);
+  let sentBytes = 0;
+  const hub = createServer(({ url, headers }, response) => {
+    if (url.includes("/revision/")) return response.end(JSON.stringify({ sha: commit }));
+    if (url.includes("/tree/")) {
+      return response.end(JSON.stringify([{ type: "file", path: "m-Q8_0.gguf", oid: commit, size: file.length }]));
+    }
+    const [from = 0, to = file.length - 1] = headers.range?.match(/\d+/g).map(Number) ?? [];
+    sentBytes += to + 1 - from;
+    response.writeHead(206, { "content-range": `bytes ${from}-${to}/${file.length}` }).end(file.subarray(from, to + 1));
+  }).listen(0, "127.0.0.1");
+  onTestFinished(() => hub.close());
+  await once(hub, "listening");
+  const env = { HF_ENDPOINT: `http://127.0.0.1:${hub.address().port}`, HF_HOME: scratchDir(), HF_HUB_OFFLINE: "0" };
+  const plan = await planned(["lab/moe", "--paper", ...wishlist], { env: { ...env, HF_TOKEN: "", HF_HUB_CACHE: "" } });
+  expect(plan.nodes[0].experts).toBe(4 * 64);
+  expect(sentBytes).toBeLessThan(file.length / 10);
+  expect(existsSync(titanHome("models"))).toBe(false);
+});
+
+test("measures the machines that answer, and takes one that does not from its description", async () => {
+  const [live, gone, lost] = await startLocalWorkers(3);
+  onTestFinished(() => live.stop());
+  await Promise.all([gone.stop(), lost.stop()]);
+  const cluster = written(`workers:
+  - { name: live, host: "127.0.0.1:${live.port}" }
+  - { name: gone, host: "127.0.0.1:${gone.port}", machine: { memory: 8 GB } }
+  - { name: lost, host: "127.0.0.1:${lost.port}" }`);
+  const plan = await planned([model, "--cluster", cluster]);
+  expect(plan.nodes.map(({ name, source }) => [name, source])).toEqual([
+    ["coordinator", "assumed"],
+    ["live", "assumed"],
+    ["gone", "described"],
+  ]);
+  expect(plan.absent).toMatchObject([{ name: "lost" }]);
+  expect(plan.stderr).toMatch(/gone.*its description stands in/);
+});
+
+test.each([
+  [() => ["--paper"], /--paper needs a described machine, and there is no cluster file/],
+  [() => ["--paper", "--cluster", written("workers: [127.0.0.1]")], /does not describe the machine of 127.0.0.1/],
+  [() => ["--paper", ...wishlist, "--placement", "stripped"], /Did you mean "striped"/],
+  [() => ["--paper", ...wishlist, "--memory", "1kB"], /below this model's minimum of 105 kB/],
+  [() => ["--paper", ...wishlist, "-o", wishlist[1]], /exists and is not a plan file/],
+])("refuses bad input with one message (%#)", async (args, message) => {
+  const { code, stdout, stderr } = await titan(["plan", model, ...args()]);
+  expect({ code, stdout }).toEqual({ code: 2, stdout: "" });
+  expect(stderr).toMatch(message);
+  expect(readFileSync(wishlist[1], "utf8")).toBe(WISHLIST);
+});
