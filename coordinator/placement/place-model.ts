@@ -7,10 +7,11 @@ import type { ModelLayout } from "../models/layout.js";
 import { resolveBudgets } from "./budgets.js";
 import type { PlannedKind } from "./candidates.js";
 import type { NodeFacts, WireMode } from "./facts.js";
+import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
 import { planFromFile } from "./plan-from-file.js";
 import { PlanHistory } from "./plan-history.js";
-import { type Plan, planPlacement } from "./plan-placement.js";
+import { dependsOnSpeed, type Plan, planPlacement } from "./plan-placement.js";
 import { ownersOf } from "./shares.js";
 
 export type PlacementChoice = "auto" | PlannedKind | { file: string };
@@ -28,7 +29,7 @@ export interface PlaceOptions {
   ctx?: number | undefined;
   /** Dense weights, KV cache and activations, taken off the coordinator's `auto` budget. Estimated unless given. */
   reservedBytes?: number | undefined;
-  /** Ignores the plan in use. */
+  /** Ignores the plan in use, and stored measurements. */
   replan?: boolean | undefined;
   /** False for a dry run: the plan does not become the plan in use. */
   remember?: boolean | undefined;
@@ -44,7 +45,7 @@ export interface PlaceOptions {
 export interface PlacedModel extends Plan {
   /** What the plan was made from, for each node. */
   facts: NodeFacts[];
-  /** False if the prediction rests on assumed speeds, since the plan did not need real ones. Do not show it then. */
+  /** Whether every node's speeds are real ones. They are not where the plan did not need them: hide the prediction then. */
   measured: boolean;
 }
 
@@ -57,13 +58,22 @@ function estimateReservedBytes(layout: ModelLayout, ctx: number | undefined): nu
   return layout.denseBytes + tokens * layout.kvBytesPerToken + WORKING_BYTES;
 }
 
+function ownDevice(
+  { config }: Cluster,
+  options: PlaceOptions,
+): { backend: BackendChoice; threads: number | undefined } {
+  const own = config?.coordinator;
+  return { backend: options.backend ?? own?.backend ?? "auto", threads: options.threads ?? own?.threads };
+}
+
 async function gatherOffers(layout: ModelLayout, cluster: Cluster, options: PlaceOptions): Promise<NodeOffer[]> {
   const own = cluster.config?.coordinator ?? {};
   const memory = options.memory ?? own.memory;
+  const { backend, threads } = ownDevice(cluster, options);
   return [
     options.described && own.machine && cluster.workers.length === 0
       ? describedOffer(COORDINATOR_NAME, own.machine, memory)
-      : ownOffer(memory, options.backend ?? own.backend ?? "auto", options.threads ?? own.threads),
+      : ownOffer(memory, backend, threads),
     ...(await Promise.all(cluster.workers.map((w) => workerOffer(layout, w, options.workerMemory, options.signal)))),
     ...(options.described ?? []).map((config) => describedWorkerOffer(layout, config, options.workerMemory)),
   ];
@@ -92,8 +102,14 @@ export async function placeModel(
   const offers = await gatherOffers(layout, cluster, options);
   const workersServe = placement === "auto" ? localWorkers : placement !== "local";
   const budgets = settleBudgets(layout, offers, options, workersServe);
-  const facts = offers.map((offer, node): NodeFacts => ({ ...offer, budgetBytes: budgets[node] ?? 0 }));
-  const measured = false;
+  const assumed = offers.map((offer, node): NodeFacts => ({ ...offer, budgetBytes: budgets[node] ?? 0 }));
+  const toDecide =
+    typeof placement === "string" && dependsOnSpeed(layout, assumed, { placement, localWorkers, capacity });
+  const refresh = options.measure === "afresh" || options.replan;
+  const probing = { ...ownDevice(cluster, options), refresh, signal: options.signal };
+  const facts =
+    toDecide || options.measure ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
+  const measured = facts.every(({ source }) => source === "measured");
 
   if (typeof placement === "object") {
     const known = [...(cluster.config?.workers ?? []), ...cluster.absent].map(({ name }) => name);
