@@ -23,6 +23,7 @@ const COMMANDS: Record<string, () => Promise<{ register(program: Command): void 
   import: () => import("./commands/import.js"),
   models: () => import("./commands/models.js"),
   plan: () => import("./commands/plan.js"),
+  deploy: () => import("./commands/deploy.js"),
 };
 
 await runToExit(async () => {

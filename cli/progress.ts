@@ -36,6 +36,9 @@ export function showProgress(): (progress: Progress) => void {
     if (task.done) tasks.delete(progress.label);
     else if (nowMs - drawnAtMs < (live ? REDRAW_MS : PLAIN_LINE_MS)) return;
     const running = [...tasks.values()].map(({ line }) => line.slice(0, (process.stderr.columns || 200) - 1));
+    // Lines that have scrolled off the screen cannot be erased.
+    const room = Math.max(2, (process.stderr.rows || 24) - 2);
+    if (live && running.length > room) running.splice(room - 1, Infinity, `and ${running.length - room + 1} more`);
     const lines = task.done ? [task.line, ...(live ? running : [])] : running;
     const erase = drawnLines > 0 ? `\x1b[${drawnLines}A\x1b[J` : "";
     process.stderr.write(`${erase}${lines.join("\n")}\n`);

@@ -29,7 +29,7 @@ export interface Cluster {
   /** Those that answered and can take work, in the file's order. */
   workers: WorkerHandle[];
   /** The others: unreachable, drained, or of another version. */
-  absent: { name: string; error: TitanError }[];
+  absent: { name: string; error: TitanError; drained?: boolean }[];
   /** Stops the local workers. */
   close(): Promise<void>;
 }
@@ -69,7 +69,9 @@ async function gather(
   checkDistinct(outcomes.flatMap(({ handle, error }) => (handle && error?.code !== "incompatible" ? [handle] : [])));
   return {
     workers: outcomes.flatMap(({ handle, error }) => (handle && !error ? [handle] : [])),
-    absent: outcomes.flatMap(({ name, error }) => (error ? [{ name, error }] : [])),
+    absent: outcomes.flatMap(({ name, handle, error }) =>
+      error ? [{ name, error, drained: handle?.hello.draining === true }] : [],
+    ),
   };
 }
 

@@ -30,7 +30,7 @@ export function syncModel(
 ): Promise<ModelSyncResult> {
   const { verify = false, dryRun = false, assumed, onProgress } = options;
   return ModelReader.with(layout, async (reader) => {
-    const pieces = await hashPieces(reader, allPieces(layout), options);
+    const pieces = await hashPieces(reader, allPieces(layout), { ...options, name: worker.name });
     const files = shippedNames(layout).map((name, index) => ({ name, bytes: layout.files[index]?.bytes ?? 0 }));
     const model = { files, pieces, verify, dryRun, diskLimitBytes: worker.config?.diskBytes ?? 0 };
     const result = { path: "", bytes: payloadBytes(pieces), sentBytes: 0, transferMs: 0 };

@@ -33,6 +33,7 @@ export async function checkReceived(header: RecordHeader, record: Buffer): Promi
 export class ExpertStore {
   readonly dir: string;
   readonly objectsDir: string;
+  readonly modelsDir: string;
   readonly #incomingDir: string;
   readonly #inventory: Inventory;
   readonly #pins: Pins;
@@ -40,6 +41,7 @@ export class ExpertStore {
   private constructor(dir: string) {
     this.dir = dir;
     this.objectsDir = join(dir, "objects");
+    this.modelsDir = join(dir, "whole-models");
     this.#incomingDir = join(dir, "incoming");
     this.#inventory = new Inventory(this.objectsDir);
     this.#pins = new Pins(join(dir, "pins"));
@@ -54,7 +56,7 @@ export class ExpertStore {
   /** Makes the folders, also after someone has deleted them, and clears what dead workers left. */
   async prepare(): Promise<void> {
     await ensureStoreFormat(this.dir);
-    for (const folder of [this.objectsDir, this.#incomingDir]) await mkdir(folder, { recursive: true });
+    for (const folder of [this.objectsDir, this.modelsDir, this.#incomingDir]) await mkdir(folder, { recursive: true });
     await Promise.all([sweepOwned(this.#incomingDir), sweepOwned(join(this.dir, "pins"))]);
   }
 
@@ -141,12 +143,8 @@ export class ExpertStore {
     return { records: records.length, bytes: sumOf(records.map(({ bytes }) => bytes)) };
   }
 
-  freeDiskBytes(): Promise<number> {
-    return freeBytesAt(this.dir);
+  async freeDiskBytes(): Promise<number> {
+    const { bavail, bsize } = await statfs(this.dir);
+    return bavail * bsize;
   }
-}
-
-export async function freeBytesAt(path: string): Promise<number> {
-  const { bavail, bsize } = await statfs(path);
-  return bavail * bsize;
 }

@@ -5,7 +5,7 @@ import { errnoOf, messageOf, TitanError, toTitanError } from "../../core/errors.
 
 const STORE_VERSION = 1;
 const FORMAT_FILE = "titan-store.json";
-const OWN_FOLDERS = ["objects", "incoming", "pins"];
+const OWN_FOLDERS = ["objects", "incoming", "pins", "whole-models"];
 
 function versionIn(text: string): unknown {
   try {

@@ -6,6 +6,7 @@ import { sumOf } from "../../proto/record.js";
 import type { Manifest } from "./model-manifest.js";
 
 const DRAFT = /^\.(.*)\.[0-9a-f]{16}\.partial$/s;
+const RECEIPT = /^\.(.*\.gguf)\.json$/is;
 
 /** What the files take on disk. A draft has holes, which take nothing. */
 export async function allocatedBytes(paths: readonly string[]): Promise<number> {
@@ -13,7 +14,7 @@ export async function allocatedBytes(paths: readonly string[]): Promise<number> 
   return sumOf(infos.map((info) => (info ? Math.min(info.size, info.blocks * 512) : 0)));
 }
 
-/** Where whole models are kept. Beside each is a hidden receipt, and while it arrives a hidden draft. */
+/** Where whole models are kept. Beside each file is a hidden receipt, and while it arrives a hidden draft. */
 export class ModelFolder {
   readonly dir: string;
 
@@ -32,21 +33,35 @@ export class ModelFolder {
 
   /** Whether the files were verified as this model, and are untouched since. */
   async hasReceipt(manifest: Manifest): Promise<boolean> {
-    return (await readFile(this.#receiptPath(manifest), "utf8").catch(() => "")) === (await this.#receipt(manifest));
+    const [path = ""] = this.#receiptPaths(manifest);
+    return (await readFile(path, "utf8").catch(() => "")) === (await this.#receipt(manifest));
   }
 
   async writeReceipt(manifest: Manifest): Promise<void> {
-    await writeFileAtomic(this.#receiptPath(manifest), await this.#receipt(manifest));
+    const receipt = await this.#receipt(manifest);
+    for (const path of this.#receiptPaths(manifest)) await writeFileAtomic(path, receipt);
   }
 
-  /** Removes the drafts that `unwanted` picks by their model file's name and their own path. Returns their size. */
-  async removeDrafts(unwanted: (name: string, path: string) => boolean, dryRun = false): Promise<number> {
-    const paths = (await this.#names()).flatMap((draft) => {
-      const name = DRAFT.exec(draft)?.[1];
-      return name && unwanted(name, join(this.dir, draft)) ? [join(this.dir, draft)] : [];
+  /** Removes the drafts of other versions of this model. */
+  async removeStaleDrafts(manifest: Manifest): Promise<void> {
+    const [names, drafts] = [manifest.files.map(({ name }) => name), this.draftsOf(manifest)];
+    for (const entry of await this.#names()) {
+      const path = join(this.dir, entry);
+      if (names.includes(DRAFT.exec(entry)?.[1] ?? "") && !drafts.includes(path)) await rm(path, { force: true });
+    }
+  }
+
+  /** Removes the models with other file names than `keep`, finished or not, and returns their size. */
+  async prune(keep: readonly string[], dryRun: boolean): Promise<number> {
+    const entries = await this.#names();
+    const paths = entries.flatMap((entry) => {
+      // Only a receipt or a draft shows that a deploy put a file here.
+      const name = (DRAFT.exec(entry) ?? RECEIPT.exec(entry))?.[1];
+      if (!name || keep.includes(name)) return [];
+      return (RECEIPT.test(entry) ? [name, entry] : [entry]).map((file) => join(this.dir, file));
     });
     const bytes = await allocatedBytes(paths);
-    if (!dryRun) await Promise.all(paths.map((path) => rm(path, { force: true })));
+    if (!dryRun) for (const path of paths) await rm(path, { force: true });
     return bytes;
   }
 
@@ -58,8 +73,8 @@ export class ModelFolder {
     return readdir(this.dir).catch(() => []);
   }
 
-  #receiptPath({ files }: Manifest): string {
-    return join(this.dir, `.${files[0]?.name}.json`);
+  #receiptPaths({ files }: Manifest): string[] {
+    return files.map(({ name }) => join(this.dir, `.${name}.json`));
   }
 
   async #receipt(manifest: Manifest): Promise<string> {

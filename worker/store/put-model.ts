@@ -1,4 +1,4 @@
-import { mkdir, rename, stat } from "node:fs/promises";
+import { rename, stat } from "node:fs/promises";
 import { mapConcurrently } from "../../core/concurrently.js";
 import { TitanError } from "../../core/errors.js";
 import type { Model__Output as Model } from "../../proto/generated/titan/v1/Model.js";
@@ -105,12 +105,11 @@ export async function putModel({ store, models, space }: Disk, model: Model, exc
       if (!model.dryRun) await models.writeReceipt(manifest);
       return void ask(manifest, [], path, exchange);
     }
-    await mkdir(models.dir, { recursive: true });
-    const names = manifest.files.map(({ name }) => name);
-    await models.removeDrafts((name, at) => names.includes(name) && !drafts.includes(at), model.dryRun);
+    await store.prepare();
+    if (!model.dryRun) await models.removeStaleDrafts(manifest);
     const sizes = manifest.files.map(({ bytes }) => bytes);
     const neededBytes = Math.max(0, sumOf(sizes) - (await allocatedBytes(drafts)));
-    claim = await space.claim(models.dir, neededBytes, model.diskLimitBytes, await allocatedBytes(paths));
+    claim = await space.claim(neededBytes, model.diskLimitBytes, await allocatedBytes(paths));
     await (model.dryRun ? draft.openToRead(drafts) : draft.openToWrite(drafts));
     const missing = await lacking(manifest.pieces, exchange, async (piece) => {
       if (await draft.read(piece)) return true;

@@ -3,7 +3,7 @@ import { GiB } from "../../core/units.js";
 import { checkRoom, type Room } from "../../proto/room.js";
 
 /** What a deploy may take. A machine with a full disk stops working, so a fiftieth stays free, up to 1 GiB. */
-export async function freeBytesAt(path: string): Promise<number> {
+async function spareBytesAt(path: string): Promise<number> {
   const { bavail, blocks, bsize } = await statfs(path);
   return Math.max(0, Math.floor(bavail * bsize - Math.min(GiB, (blocks * bsize) / 50)));
 }
@@ -16,19 +16,24 @@ export interface Claim {
 
 /** Keeps deploys within the disk and its limit, also several at once. */
 export class Space {
+  readonly #dir: string;
   readonly #limitBytes: number | undefined;
   readonly #usedBytes: () => Promise<number>;
   #claimedBytes = 0;
 
-  constructor(limitBytes: number | undefined, usedBytes: () => Promise<number>) {
+  constructor(dir: string, limitBytes: number | undefined, usedBytes: () => Promise<number>) {
+    this.#dir = dir;
     this.#limitBytes = limitBytes;
     this.#usedBytes = usedBytes;
   }
 
-  /** On the disk of `dir`. `askedLimitBytes` is the coordinator's limit for this worker, or 0. */
-  async room(dir: string, askedLimitBytes: number): Promise<Room> {
+  /** `askedLimitBytes` is the coordinator's limit for this worker, or 0. */
+  async room(askedLimitBytes: number): Promise<Room> {
     const limits = [this.#limitBytes ?? 0, askedLimitBytes].filter((bytes) => bytes > 0);
-    const [usedBytes, freeBytes] = await Promise.all([limits.length > 0 ? this.#usedBytes() : 0, freeBytesAt(dir)]);
+    const [usedBytes, freeBytes] = await Promise.all([
+      limits.length > 0 ? this.#usedBytes() : 0,
+      spareBytesAt(this.#dir),
+    ]);
     return {
       usedBytes: usedBytes + this.#claimedBytes,
       freeDiskBytes: Math.max(0, freeBytes - this.#claimedBytes),
@@ -37,8 +42,8 @@ export class Space {
   }
 
   /** Sets `bytes` aside, or throws. `replacedBytes` will go once they are written, so the limit does not count them. */
-  async claim(dir: string, bytes: number, askedLimitBytes: number, replacedBytes = 0): Promise<Claim> {
-    const room = await this.room(dir, askedLimitBytes);
+  async claim(bytes: number, askedLimitBytes: number, replacedBytes = 0): Promise<Claim> {
+    const room = await this.room(askedLimitBytes);
     checkRoom({ ...room, usedBytes: Math.max(0, room.usedBytes - replacedBytes) }, bytes);
     let leftBytes = bytes;
     this.#claimedBytes += bytes;

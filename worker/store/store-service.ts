@@ -2,7 +2,6 @@ import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { mapConcurrently } from "../../core/concurrently.js";
 import { errnoOf, TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import { titanHome } from "../../core/paths.js";
 import { toStatus, unaryHandler } from "../../proto/calls.js";
 import type { Begin__Output as Begin } from "../../proto/generated/titan/v1/Begin.js";
 import type { PutResponse } from "../../proto/generated/titan/v1/PutResponse.js";
@@ -35,7 +34,7 @@ async function want({ store }: Disk, { records, verify, dryRun }: WantRequest): 
 
 async function put({ store, space }: Disk, begin: Begin, exchange: Exchange<PutResponse>): Promise<void> {
   await store.prepare();
-  const claim = await space.claim(store.dir, begin.totalBytes, begin.diskLimitBytes);
+  const claim = await space.claim(begin.totalBytes, begin.diskLimitBytes);
   let leftBytes = begin.totalBytes;
   try {
     await receiveRecords(exchange.messages, {
@@ -83,17 +82,21 @@ function transferHandler<Request extends RecordMessage, Response, Opening>(
 }
 
 export function storeService({ store, options }: WorkerContext): StoreServiceHandlers {
-  const models = new ModelFolder(titanHome("models", "deployed"));
-  const space = new Space(options.diskLimitBytes, async () => (await store.size()).bytes + (await models.usedBytes()));
+  const models = new ModelFolder(store.modelsDir);
+  const space = new Space(
+    store.dir,
+    options.diskLimitBytes,
+    async () => (await store.size()).bytes + (await models.usedBytes()),
+  );
   const disk = { store, models, space };
   return {
     Want: unaryHandler((request) => want(disk, request)),
-    Room: unaryHandler(({ diskLimitBytes }) => store.prepare().then(() => space.room(store.dir, diskLimitBytes))),
+    Room: unaryHandler(({ diskLimitBytes }) => store.prepare().then(() => space.room(diskLimitBytes))),
     Prune: unaryHandler(async ({ keep, keepFiles, dryRun }) => {
       const pruned = await store.prune(new Set(keep), dryRun);
       return {
         ...pruned,
-        bytes: pruned.bytes + (await models.removeDrafts((name) => !keepFiles.includes(name), dryRun)),
+        bytes: pruned.bytes + (await models.prune(keepFiles, dryRun)),
       };
     }),
     Put: transferHandler(

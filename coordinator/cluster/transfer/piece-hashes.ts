@@ -13,6 +13,8 @@ import { type Piece, payloadBytes } from "./pieces.js";
 export type HashedPiece = Piece & RecordHeader;
 
 export interface HashOptions {
+  /** The worker for whom it is done, to label the progress. */
+  name?: string | undefined;
   /** Reports only reading, so nothing when all is cached. */
   onProgress?: OnProgress | undefined;
   signal?: AbortSignal | undefined;
@@ -45,7 +47,11 @@ async function compute(
   into: Record<string, string>,
   options: HashOptions,
 ): Promise<void> {
-  const progress = { label: "hashing", doneBytes: 0, totalBytes: payloadBytes(pieces) };
+  const progress = {
+    label: options.name ? `${options.name} (hashing)` : "hashing",
+    doneBytes: 0,
+    totalBytes: payloadBytes(pieces),
+  };
   const spare: Buffer[] = [];
   options.onProgress?.({ ...progress });
   await mapConcurrently(pieces, recordsAtOnce(pieces, 4), async (piece) => {
