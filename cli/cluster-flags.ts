@@ -7,7 +7,8 @@ import type { PlacementChoice, PlaceOptions } from "../coordinator/placement/pla
 import { nearest } from "../core/nearest.js";
 import { type Budget, parseBudget } from "../core/units.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../native/addon.js";
-import { commaList, flagValue, integerIn, oneOf } from "./parsers.js";
+import { addClusterFileFlag, parseNodes } from "./node-flags.js";
+import { flagValue, integerIn, oneOf } from "./parsers.js";
 
 /** Each is a process with an engine of its own. */
 const MAX_LOCAL_WORKERS = 64;
@@ -42,18 +43,11 @@ function parsePlacement(text: string): PlacementChoice {
   throw new InvalidArgumentError(`Did you mean "${nearest(text, words)}"? ${choices}`);
 }
 
-function parseNodes(text: string, earlier: string[] = []): string[] {
-  const names = commaList(text);
-  if (names.length === 0) throw new InvalidArgumentError("Name at least one worker.");
-  return [...earlier, ...names];
-}
-
 /** The flags of every command that loads a model. */
 export function addClusterFlags(command: Command): Command {
   const budget = flagValue(parseBudget);
   const capacity = new Option("--capacity <n>", "slots a layer on every node, in place of the budgets");
-  return command
-    .option("--cluster <file>", "the cluster file (default: ./cluster.yaml, else the one in TITAN_HOME)")
+  return addClusterFileFlag(command)
     .option("--nodes <a,b>", "use only these of its workers", parseNodes)
     .option(
       "--local-workers <n>",

@@ -29,12 +29,13 @@ export async function forward(command: Command, config: ClusterConfig): Promise<
   const clusterFile = takesCluster ? await clusterFileForCoordinator(config) : undefined;
   return onHost(coordinatorHost(config) as Host, openDialog({}), async (there) => {
     const id = await createJob(there, args, clusterFile);
+    log.info(`Running on ${config.coordinator.host}.`);
     if (!detach) return runAttached(there, id);
     const stdin = fstatSync(0);
     await detachJob(there, id, stdin.isFile() || stdin.isFIFO() || stdin.isSocket() ? process.stdin : "");
     if (json) printJson({ job: id, host: config.coordinator.host });
     else process.stdout.write(`${id}\n`);
-    log.info(`Running on ${config.coordinator.host}. Watch it with: titan jobs ${id} --follow`);
+    log.info(`Watch it with: titan jobs ${id} --follow`);
     return 0;
   });
 }

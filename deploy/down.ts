@@ -30,7 +30,8 @@ const PURGE_STORES = `[ ! -f "$root/stores" ] || while IFS= read -r line; do
 
 /** A coordinator's models and results are the user's, so its folder stays if it holds any. */
 const PURGE_COORDINATOR = `for job in "$root"/jobs/*/pid; do end_process "$job"; done
-  (cd "$root" && rm -rf addresses bin cluster.yaml current good jobs layout local-workers logs parts releases run)
+  (cd "$root" && rm -rf addresses bin cache cluster.yaml current good jobs layout local-workers logs measurements \\
+    parts plans releases run)
   rmdir "$root" 2>/dev/null || :`;
 
 /** The key goes with the machine's last installation. */

@@ -9,6 +9,7 @@ import { activateRelease, keepOnlyCurrent, shipRelease } from "./host/releases.j
 import { forEach, type Host, type Outcome, onHost } from "./hosts.js";
 import { ensureClusterKeys } from "./keys.js";
 import { coordinatorRelease } from "./remote/coordinator-release.js";
+import { checkFromCoordinator } from "./remote/reachability.js";
 import { Bundle, type Release } from "./runtime/bundle.js";
 import { startService, stopService } from "./service/manager.js";
 import type { ServiceKind } from "./service/service.js";
@@ -75,7 +76,9 @@ async function runWorker(
   options: UpOptions,
 ): Promise<Pick<UpResult, "change" | "service" | "hello">> {
   const sameService = before.service === (options.service ?? before.service);
-  const asWanted = before.current === release.id && before.running && sameService && !options.reinstall;
+  // After an `up` that was cut short, a release may be current while the one before it still runs.
+  const proven = before.current === release.id && before.good === release.id;
+  const asWanted = proven && before.running && sameService && !options.reinstall;
   const found = asWanted ? await awaitHealth(there, worker, before.starts, 0) : undefined;
   await prepareWorker(there, worker);
   const health = found?.kind === "healthy" ? found : await switchTo(there, worker, release.id, options);
@@ -105,7 +108,7 @@ export async function up(config: ClusterConfig, hosts: Host[], options: UpOption
   const { dialog } = options;
   const bundle = new Bundle();
   if ((await ensureClusterKeys()).created) dialog.say("made the cluster's keys");
-  return forEach(hosts, (host) =>
+  const outcomes = await forEach(hosts, (host) =>
     onHost(host, dialog, async (there) => {
       checkPlatform(there.machine);
       if (there.ssh.password !== undefined && (await dialog.confirmOnce(INSTALL_KEY))) {
@@ -117,4 +120,5 @@ export async function up(config: ClusterConfig, hosts: Host[], options: UpOption
       return there.locked(() => install(there, host, release, options));
     }),
   );
+  return checkFromCoordinator(config, outcomes, dialog);
 }

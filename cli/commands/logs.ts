@@ -1,9 +1,10 @@
 import type { Command } from "commander";
+import { TitanError } from "../../core/errors.js";
 import { forEach, onHost, selectHosts } from "../../deploy/hosts.js";
 import { type LogRecord, readLog } from "../../deploy/logs.js";
 import { reportFailures } from "../host-report.js";
 import { printable } from "../output.js";
-import { integerIn } from "../parsers.js";
+import { commaList, integerIn } from "../parsers.js";
 import { addSshFlags, openDialog, type SshFlags } from "../ssh-flags.js";
 
 interface Flags extends SshFlags {
@@ -17,8 +18,13 @@ function format(node: string, record: LogRecord, json: boolean | undefined): str
 }
 
 async function run(names: string[], flags: Flags): Promise<void> {
-  const { hosts } = await selectHosts(flags.cluster, [...names, ...(flags.nodes ?? [])]);
+  const { hosts } = await selectHosts(flags.cluster, [...names.flatMap(commaList), ...(flags.nodes ?? [])]);
   const workers = hosts.filter((host) => host.worker);
+  if (workers.length === 0) {
+    throw new TitanError("invalid_input", "only workers keep a log", {
+      hint: "`titan jobs` has the output of the coordinator's commands.",
+    });
+  }
   const dialog = openDialog(flags);
   const print = (line: string): void => void process.stdout.write(`${line}\n`);
   const outcomes = await forEach(workers, async (host) => {

@@ -43,9 +43,9 @@ replace() {
   cat >"$1.new" && mv -f "$1.new" "$1"
 }
 
-# Starts a command that outlives the login.
+# Starts a command that outlives the login. macOS has no setsid, and its nohup can fail outside a console session.
 detach() {
-  $(command -v setsid || :) nohup "$@" </dev/null >/dev/null 2>&1 &
+  (trap '' HUP; exec $(command -v setsid || :) "$@") </dev/null >/dev/null 2>&1 &
 }
 
 # The writer keeps its file open for appending, so the log is copied and emptied rather than renamed.
