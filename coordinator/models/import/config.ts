@@ -102,6 +102,12 @@ function obstacle(config: ModelConfig): string | undefined {
   if (family.normalizesTopK === !normalizes) {
     return `norm_topk_prob is ${normalizes}, and llama.cpp runs ${family.title} only with ${!normalizes}`;
   }
+  if (family.hasSquareAttention && config.num_attention_heads * config.headWidth !== config.hidden_size) {
+    return `llama.cpp runs ${family.title} only with heads that add up to hidden_size`;
+  }
+  if (family.queryKeyNorm === "row" && config.kvHeads !== config.num_attention_heads) {
+    return `llama.cpp runs ${family.title} only with as many key-value heads as query heads`;
+  }
   if (config.clip_qkv) return "it sets clip_qkv";
   if (config.mlp_only_layers?.length || (config.decoder_sparse_step ?? 1) !== 1) return "some of its layers are dense";
   if (!["default", "linear", "yarn"].includes(rope.kind)) return `its RoPE scaling is ${rope.kind}`;

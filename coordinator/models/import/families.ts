@@ -14,6 +14,8 @@ export interface Family {
   /** Whether the graph can use the embedding as its output matrix. */
   canTieOutput?: boolean;
   hasOutputBias?: boolean;
+  /** Whether the graph takes the query heads to add up to the model's width. */
+  hasSquareAttention?: boolean;
   /** What transformers assumes where config.json is silent. */
   defaults: { ropeTheta: number; normEpsilon: number };
 }
@@ -25,6 +27,7 @@ export const FAMILIES: readonly Family[] = [
     architecture: "olmoe",
     normalizesTopK: false,
     queryKeyNorm: "row",
+    hasSquareAttention: true,
     defaults: { ropeTheta: 1e4, normEpsilon: 1e-5 },
   },
   {
@@ -42,6 +45,7 @@ export const FAMILIES: readonly Family[] = [
     architecture: "qwen2moe",
     normalizesTopK: false,
     hasSharedExpert: true,
+    hasSquareAttention: true,
     defaults: { ropeTheta: 1e4, normEpsilon: 1e-6 },
   },
   {

@@ -76,7 +76,9 @@ function byteLevelKeys(
   const other = normalizer.find(({ type }) => type !== "NFC");
   if (other) throw cannotImport(checkpoint, `its tokenizer has the normalizer ${other.type}`);
   const merges = model.merges.map((merge) => (typeof merge === "string" ? merge : merge.join(" ")));
-  return { model: meta.string("gpt2"), pre: meta.string(name), merges: meta.string(merges) };
+  // llama.cpp has no such key and never composes accents, so Titan does it before tokenizing.
+  const composes = normalizer.length > 0 && { "normalizer.nfc": meta.bool(true) };
+  return { model: meta.string("gpt2"), pre: meta.string(name), merges: meta.string(merges), ...composes };
 }
 
 /** tokenizer.json keeps a SentencePiece model's order of merges, from which its scores follow. */

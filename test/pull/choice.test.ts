@@ -1,0 +1,148 @@
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { describe, expect, test, vi } from "vitest";
+import { listModels, nameOf } from "../../coordinator/models/catalog.js";
+import { peekLayout } from "../../coordinator/models/peek.js";
+import { readLayout } from "../../coordinator/models/read-layout.js";
+import { resolveModel } from "../../coordinator/models/resolve.js";
+import { formatBytes } from "../../core/units.js";
+import { fixture, imported, readJson } from "../import/checkpoints.js";
+import { startTitan, titan } from "../support/cli.js";
+import { generatedModel } from "../support/generated-models.js";
+import { filesIn, isWeights } from "../support/mock-hub.js";
+import { ggufBytes, holds, hub, pull, stallAfter, useOwnHub } from "./own-hub.js";
+
+const [FIRST, SECOND] = [await ggufBytes(), await ggufBytes({ expertType: "q4_0" })];
+const OLMOE = filesIn(fixture("olmoe"));
+const weightBytes = (files) =>
+  Object.keys(files)
+    .filter(isWeights)
+    .reduce((sum, name) => sum + files[name].length, 0);
+
+useOwnHub();
+
+describe("a name", () => {
+  test("picks a branch, a pull request or a commit after its @", async () => {
+    const commit = hub.publish("lab/tiny", { "tiny.gguf": SECOND }, "refs/pr/7");
+    hub.publish("lab/tiny", { "tiny.gguf": FIRST });
+    expect(holds(await pull("lab/tiny@refs/pr/7"), SECOND)).toBe(true);
+    expect(holds(await pull(`lab/tiny@${commit}`), SECOND)).toBe(true);
+    expect(holds(await pull("lab/tiny"), FIRST)).toBe(true);
+    expect(hub.downloads()).toHaveLength(2);
+    await expect(pull("lab/tiny@v9")).rejects.toThrow(/has no such revision/);
+    await expect(pull("lab/tinny")).rejects.toThrow(/neither a path here nor a model/);
+  });
+
+  test("picks a GGUF after its colon, with all its parts and nothing else", async () => {
+    const first = await generatedModel("olmoe", { parts: 2 });
+    const part = (n) => readFileSync(join(dirname(first), basename(first).replace("00001-of", `0000${n}-of`)));
+    hub.publish("lab/tiny", {
+      "tiny-Q8_0.gguf": FIRST,
+      "tiny-Q4_0.gguf": SECOND,
+      "mmproj-F16.gguf": "an image encoder",
+      "Q4_K_M/tiny-Q4_K_M-00001-of-00002.gguf": part(1),
+      "Q4_K_M/tiny-Q4_K_M-00002-of-00002.gguf": part(2),
+    });
+    expect((await readLayout(await pull("lab/tiny:Q4_K_M"))).layers).toHaveLength(4);
+    expect(hub.downloads()).toHaveLength(2);
+    expect(holds(await pull("lab/tiny:q4_0"), SECOND)).toBe(true);
+    expect(holds(await pull("lab/tiny"), FIRST)).toBe(true);
+    await expect(pull("lab/tiny:q2_k")).rejects.toMatchObject({ hint: expect.stringContaining("q4_0, q4_k_m, q8_0") });
+  });
+
+  test("that is a mistyped path never reaches the hub", async () => {
+    for (const path of ["./tiny", "models/tiny.gguf", "test/tiny"]) {
+      await expect(resolveModel(path)).rejects.toThrow(/no such file or folder/);
+    }
+    expect(hub.requests).toEqual([]);
+  });
+});
+
+describe("safetensors", () => {
+  test.each(["olmoe", "qwen3-moe-mlx-4bit"])("of %s become what an import of the folder gives", async (name) => {
+    hub.publish(`lab/${name}`, { ...filesIn(fixture(name)), "pytorch_model.bin": "unwanted" });
+    const planned = await peekLayout(`lab/${name}`);
+    expect(hub.downloads()).toEqual([]);
+    const path = await resolveModel(`lab/${name}`);
+    expect(holds(path, (await imported(fixture(name))).file)).toBe(true);
+    expect(await readLayout(path)).toEqual(planned);
+    expect(hub.requests.filter((request) => /\.bin$|expected/.test(request.path))).toEqual([]);
+    hub.requests.length = 0;
+    expect([await resolveModel(`lab/${name}`), hub.requests]).toEqual([path, []]);
+  });
+
+  test("are downloaded once for two types, and a newer commit replaces the older conversion", async () => {
+    hub.publish("lab/olmoe", OLMOE);
+    const [older, small] = [await pull("lab/olmoe"), await pull("lab/olmoe:Q4_0")];
+    expect(holds(small, (await imported(fixture("olmoe"), "q4_0")).file)).toBe(true);
+    hub.publish("lab/olmoe", { ...OLMOE, "chat_template.jinja": "a newer template" });
+    expect(readFileSync(await pull("lab/olmoe")).includes("a newer template")).toBe(true);
+    expect([existsSync(older), hub.downloads().length]).toEqual([false, 2]);
+    expect((await listModels()).map(nameOf)).toEqual(["lab/olmoe", "lab/olmoe:q4_0"]);
+  });
+
+  test("have both sizes stated first, and titan models lists and removes them", async () => {
+    hub.publish("lab/olmoe", OLMOE);
+    const { stdout, stderr } = await titan(["pull", "lab/olmoe"]);
+    const [path, bytes] = [stdout.trim(), statSync(stdout.trim()).size];
+    const sizes = `${formatBytes(weightBytes(OLMOE))} to download, and ${formatBytes(bytes)} once converted`;
+    expect(stderr.split("\n")[0]).toBe(`lab/olmoe: ${sizes}`);
+    const { models } = JSON.parse((await titan(["models", "--json"])).stdout);
+    expect(models).toMatchObject([{ name: "lab/olmoe", type: "q8_0", path, bytes }]);
+    await titan(["models", "--remove", "lab/olmoe"]);
+    expect([existsSync(path), await listModels()]).toEqual([false, []]);
+  });
+});
+
+describe("before any weights are downloaded", () => {
+  const deepseek = JSON.stringify({ ...readJson(fixture("olmoe", "config.json")), model_type: "deepseek_v3" });
+  /** The environment of a `titan` to which every disk reports this much free space. */
+  const withFreeDisk = (bytes) => {
+    const patch = `import fs from "node:fs/promises"; import { syncBuiltinESMExports } from "node:module";
+      fs.statfs = async () => ({ bsize: 1, bavail: ${bytes}, blocks: 1e15 }); syncBuiltinESMExports();`;
+    return { env: { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(patch)}` } };
+  };
+
+  test("another family is refused from its config, with the advice to use a GGUF", async () => {
+    hub.publish("lab/other", { ...OLMOE, "config.json": deepseek });
+    const { code, stderr } = await titan(["pull", "lab/other"]);
+    expect([code, stderr]).toEqual([2, expect.stringMatching(/family is "deepseek_v3".*Use a GGUF/s)]);
+    expect(hub.requests.filter(({ path }) => isWeights(path))).toEqual([]);
+  });
+
+  test("a dense GGUF, an unknown type and a repository without weights are refused", async () => {
+    hub.publish("lab/dense", { "dense.gguf": readFileSync(await generatedModel("dense")) });
+    hub.publish("lab/olmoe", OLMOE);
+    hub.publish("lab/pickled", { "pytorch_model.bin": "weights" });
+    await expect(pull("lab/dense")).rejects.toThrow(/dense model/);
+    await expect(pull("lab/olmoe:q7")).rejects.toThrow(/cannot import to the type "q7"/);
+    await expect(pull("lab/pickled")).rejects.toThrow(/neither GGUF nor safetensors/);
+    expect(hub.downloads()).toEqual([]);
+  });
+
+  test("a model larger than the disk is refused", async () => {
+    hub.publish("lab/huge", { "huge.gguf": { data: FIRST, size: 4e15 } });
+    const confirm = vi.fn();
+    await expect(pull("lab/huge", { confirm })).rejects.toThrow(/the model needs .* is free/);
+    expect([hub.downloads(), confirm.mock.calls]).toEqual([[], []]);
+  });
+
+  test("the download and the conversion must fit one disk together", async () => {
+    hub.publish("lab/olmoe", OLMOE);
+    const needed = weightBytes(OLMOE) + (await imported(fixture("olmoe"))).plan.bytes;
+    const { code, stderr } = await titan(["pull", "lab/olmoe"], withFreeDisk(needed - 1));
+    expect([code, stderr]).toEqual([1, expect.stringContaining("set HF_HOME or set TITAN_HOME")]);
+    expect([hub.downloads(), readdirSync(process.env.TITAN_HOME).includes("models")]).toEqual([[], false]);
+  });
+
+  test("more than 20 GB needs --yes where nobody can be asked", async () => {
+    hub.publish("lab/large", { "large.gguf": { data: FIRST, size: 21e9 } });
+    const { code, stderr } = await titan(["pull", "lab/large"], withFreeDisk(1e12));
+    expect([code, stderr, hub.downloads()]).toEqual([2, expect.stringMatching(/takes 21 GB.*Add --yes/s), []]);
+    hub.send = stallAfter(1000);
+    const { child, done } = startTitan(["pull", "lab/large", "--yes"], withFreeDisk(1e12));
+    await expect.poll(() => hub.downloads(), { timeout: 60_000 }).toHaveLength(1);
+    child.kill("SIGINT");
+    expect((await done).code).toBe(130);
+  });
+});

@@ -1,0 +1,132 @@
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeEach, describe, expect, test, vi } from "vitest";
+import { listModels } from "../../coordinator/models/catalog.js";
+import { resolveModel } from "../../coordinator/models/resolve.js";
+import { startTitan } from "../support/cli.js";
+import { scratchDir } from "../support/scratch.js";
+import { ggufBytes, holds, hub, pull, stallAfter, useOwnHub } from "./own-hub.js";
+
+const MODEL = await ggufBytes();
+const inCache = (...segments) => join(process.env.HF_HOME, "hub", "models--lab--tiny", ...segments);
+const ranges = () => hub.downloads().map(({ range }) => range);
+
+let commit;
+useOwnHub();
+beforeEach(() => {
+  commit = hub.publish("lab/tiny", { "tiny.gguf": MODEL, "README.md": "A model" });
+});
+
+describe("a download", () => {
+  test("lands in the standard cache layout, once, with progress", async () => {
+    const onProgress = vi.fn();
+    const path = await pull("lab/tiny", { onProgress });
+    expect(path).toBe(inCache("snapshots", commit, "tiny.gguf"));
+    expect(realpathSync(path)).toBe(realpathSync(inCache("blobs", createHash("sha256").update(MODEL).digest("hex"))));
+    expect(readFileSync(inCache("refs", "main"), "utf8")).toBe(commit);
+    expect(holds(path, MODEL)).toBe(true);
+    expect(onProgress).toHaveBeenLastCalledWith({
+      label: "pull lab/tiny",
+      doneBytes: MODEL.length,
+      totalBytes: MODEL.length,
+    });
+    expect(await pull("https://huggingface.co/lab/tiny/tree/main")).toBe(path);
+    expect(ranges()).toEqual([undefined]);
+  });
+
+  test("is made once by two pulls at the same time", async () => {
+    const [first, second] = await Promise.all([pull("lab/tiny"), pull("lab/tiny")]);
+    expect([holds(first, MODEL), second, ranges()]).toEqual([true, first, [undefined]]);
+  });
+
+  test.each([false, true])("resumes after a stall and a cut (the server ignores ranges: %s)", async (ignoresRanges) => {
+    vi.stubEnv("HF_HUB_DOWNLOAD_TIMEOUT", "0.5");
+    const faults = [
+      stallAfter(5000),
+      (response, bytes) => response.write(bytes.subarray(0, 9000), () => response.socket.end()),
+    ];
+    const { send } = hub;
+    Object.assign(hub, { ignoresRanges, send: (...args) => (faults.shift() ?? send)(...args) });
+    expect(holds(await pull("lab/tiny"), MODEL)).toBe(true);
+    expect(ranges().slice(0, 2)).toEqual([undefined, "bytes=5000-"]);
+    expect(ranges()).toHaveLength(3);
+  });
+
+  test.each([
+    ["SIGINT", 130],
+    ["SIGKILL", null],
+  ])("resumes in the next run after %s", async (signal, code) => {
+    const { send } = hub;
+    hub.send = stallAfter(70_000);
+    const { child, done } = startTitan(["pull", "lab/tiny"]);
+    const partialBytes = () => statSync(inCache("blobs", readdirSync(inCache("blobs"))[0])).size;
+    await expect.poll(partialBytes, { timeout: 60_000 }).toBe(70_000);
+    child.kill(signal as NodeJS.Signals);
+    expect(await done).toMatchObject({ code, stdout: "" });
+    expect(await listModels()).toEqual([]);
+    hub.send = send;
+    expect(holds(await pull("lab/tiny"), MODEL)).toBe(true);
+    expect(ranges()).toEqual([undefined, "bytes=70000-"]);
+  });
+
+  test("with a wrong byte is refused and removed, and the next one works", async () => {
+    const { send } = hub;
+    hub.send = (response, bytes) => send(response, Buffer.from(bytes).fill(~bytes[99_000], 99_000, 99_001));
+    await expect(pull("lab/tiny")).rejects.toThrow(/tiny\.gguf .* arrived with hash/);
+    expect(readdirSync(inCache("blobs"))).toEqual([]);
+    hub.send = send;
+    expect(holds(await pull("lab/tiny"), MODEL)).toBe(true);
+  });
+});
+
+describe("the hub's variables", () => {
+  test.each([
+    ["HF_HUB_CACHE", ""],
+    ["HUGGINGFACE_HUB_CACHE", ""],
+    ["XDG_CACHE_HOME", "huggingface/hub"],
+  ])("%s moves the cache", async (name, below) => {
+    const folder = scratchDir();
+    vi.stubEnv(name, folder);
+    if (below) vi.stubEnv("HF_HOME", undefined);
+    expect(await pull("lab/tiny")).toBe(join(folder, below, "models--lab--tiny/snapshots", commit, "tiny.gguf"));
+  });
+
+  test.each([
+    ["HF_TOKEN", () => vi.stubEnv("HF_TOKEN", "hf_example")],
+    ["a saved login", () => writeFileSync(join(process.env.HF_HOME, "token"), "\uFEFFhf_example\r\n")],
+  ])("%s opens a gated model, and goes to the hub alone", async (_, logIn) => {
+    hub.token = "hf_example";
+    await expect(pull("lab/tiny")).rejects.toThrow(/lab\/tiny is gated/);
+    logIn();
+    expect(holds(await pull("lab/tiny"), MODEL)).toBe(true);
+    expect(hub.requests.filter(({ isStorage, token }) => isStorage && token)).toEqual([]);
+  });
+
+  test("HF_HUB_OFFLINE uses the cache and sends nothing", async () => {
+    const path = await pull("lab/tiny");
+    rmSync(join(process.env.TITAN_HOME, "models"), { recursive: true });
+    hub.requests.length = 0;
+    vi.stubEnv("HF_HUB_OFFLINE", "1");
+    expect(await pull("lab/tiny")).toBe(path);
+    await expect(pull("lab/other")).rejects.toThrow(/not in the cache, and HF_HUB_OFFLINE/);
+    expect(hub.requests).toEqual([]);
+  });
+});
+
+describe("without the hub", () => {
+  test("a model that was pulled still resolves and pulls", async () => {
+    const path = await pull("lab/tiny");
+    await hub.close();
+    expect([await resolveModel("lab/tiny"), await pull("lab/tiny")]).toEqual([path, path]);
+  });
+
+  test("the error says how to name a local model", async () => {
+    await hub.close();
+    const { code, stderr } = await startTitan(["pull", "lab/tiny"]).done;
+    expect([code, stderr]).toEqual([
+      1,
+      expect.stringMatching(/^error: cannot reach the model hub .*\n {2}hint: .*model\.gguf\.\n$/),
+    ]);
+  });
+});
