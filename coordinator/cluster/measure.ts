@@ -1,10 +1,11 @@
-import { stat } from "node:fs/promises";
+import { mkdir, stat } from "node:fs/promises";
 import { z } from "zod";
 import { messageOf } from "../../core/errors.js";
 import { log } from "../../core/log.js";
+import { titanHome } from "../../core/paths.js";
 import { addon, type BackendChoice } from "../../native/addon.js";
 import { computeRate, type ExpertShape } from "../../native/compute-rate.js";
-import { readRateOfFile } from "../../native/disk-rate.js";
+import { readRateOfDisk, readRateOfFile } from "../../native/disk-rate.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { unary } from "../../proto/calls.js";
 import type { ProbeComputeResponse__Output as Compute } from "../../proto/generated/titan/v1/ProbeComputeResponse.js";
@@ -129,7 +130,23 @@ export async function measureWorker(
   return measureAll(name, [compute, disk, link], options);
 }
 
-/** The coordinator's compute, and the disk that holds the model's largest file if that is on this machine. */
+/** The disk of the model's largest file. One that is not downloaded yet will lie under TITAN_HOME. */
+async function localDisk({ files }: ModelLayout): Promise<Pick<Probe, "key" | "run">> {
+  const { path = "" } = files.toSorted((a, b) => b.bytes - a.bytes)[0] ?? {};
+  const file = await stat(path).catch(() => undefined);
+  const read = async (): Promise<number> => {
+    if (file) return readRateOfFile(path);
+    await mkdir(titanHome("cache"), { recursive: true });
+    return readRateOfDisk(titanHome("cache", `disk-probe-${process.pid}`));
+  };
+  return {
+    // A small file's reads say little about a large one's.
+    key: file ? [THIS_MACHINE, file.dev, Math.floor(Math.log10(file.size))] : [THIS_MACHINE, titanHome()],
+    run: async () => ({ diskBytesPerSec: await read() }),
+  };
+}
+
+/** The coordinator's compute and disk. */
 export async function measureLocal(
   layout: ModelLayout,
   options: MeasureOptions & { backend?: BackendChoice | undefined; threads?: number | undefined } = {},
@@ -138,20 +155,11 @@ export async function measureLocal(
   const { threads = 0 } = options;
   const machine = THIS_MACHINE;
   const shape = shapeOf(layout);
-  const probes: Probe[] = [
-    {
-      what: "compute",
-      key: [machine, ENGINE_BUILD, description, backend, threads, shape],
-      machine,
-      run: async () => computeRates(await computeRate(backend, threads, shape)),
-    },
-  ];
-  const { path = "" } = layout.files.toSorted((a, b) => b.bytes - a.bytes)[0] ?? {};
-  const file = await stat(path).catch(() => undefined);
-  if (file) {
-    // A small file's reads say little about a large one's.
-    const key = [machine, file.dev, Math.floor(Math.log10(file.size))];
-    probes.push({ what: "disk", key, machine, run: async () => ({ diskBytesPerSec: await readRateOfFile(path) }) });
-  }
-  return measureAll("the coordinator", probes, options);
+  const compute: Probe = {
+    what: "compute",
+    key: [machine, ENGINE_BUILD, description, backend, threads, shape],
+    machine,
+    run: async () => computeRates(await computeRate(backend, threads, shape)),
+  };
+  return measureAll("the coordinator", [compute, { what: "disk", machine, ...(await localDisk(layout)) }], options);
 }

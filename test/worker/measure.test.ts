@@ -30,11 +30,11 @@ test("a worker is measured once, and a probe that fails leaves its rate out", as
   expect(await measureWorker(worker, otherType)).toEqual(rest);
 });
 
-test("the coordinator is measured once, and without a disk if the model is elsewhere", async () => {
+test("the coordinator is measured once, also for a model that is not downloaded", async () => {
   const options = { backend: "cpu", threads: 1 };
   const measured = await measureLocal(layout, options);
   expect(measured.diskBytesPerSec).toBeGreaterThan(1e5);
   expect(await measureLocal(layout, options)).toEqual(measured);
   const remote = { ...layout, files: [{ path: "org/repo/model.gguf", bytes: 1e9 }] };
-  expect(await measureLocal(remote, options)).toEqual({ ...measured, diskBytesPerSec: undefined });
+  expect((await measureLocal(remote, options)).diskBytesPerSec).toBeGreaterThan(1e5);
 });
