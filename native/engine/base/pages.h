@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+
+#include "base/error.h"
+
+namespace titan {
+
+/// Zeroed, page-aligned memory that goes straight back to the system when it is freed.
+class Pages {
+ public:
+  explicit Pages(size_t bytes) : bytes_(bytes) {
+    data_ = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (data_ == MAP_FAILED) throw Error("resource_exhausted", "the system refused ", bytes, " bytes of memory");
+#ifdef MADV_HUGEPAGE
+    madvise(data_, bytes, MADV_HUGEPAGE);
+#endif
+  }
+  ~Pages() { munmap(data_, bytes_); }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+
+  std::byte* data() const { return static_cast<std::byte*>(data_); }
+  size_t size() const { return bytes_; }
+
+ private:
+  void* data_;
+  size_t bytes_;
+};
+
+}  // namespace titan

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/pages.h"
+#include "cache/arena-plan.h"
+#include "ggml-cpp.h"
+
+namespace titan {
+
+/// Metal's `mul_mat_id` needs small slot tensors, since its grid grows with rows x slots.
+/// The limit holds on every back end, so that tests on Linux run the same paths.
+constexpr int kMaxBankSlots = 256;
+
+/// Slots in one buffer, with a contiguous [columns, rows, slots] tensor for each part.
+class Bank {
+ public:
+  Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots);
+
+  const std::vector<ggml_tensor*>& tensors() const { return tensors_; }
+  /// Where a read can land directly, or null if the memory is a GPU's own.
+  std::byte* address(int part, int slot) const;
+  /// Copies bytes into a part of a slot, wherever it is. Any thread may call it.
+  void write(int part, int slot, size_t offset, const std::byte* data, size_t bytes) const;
+
+ private:
+  ggml_context_ptr context_;
+  std::unique_ptr<Pages> pages_;
+  ggml_backend_buffer_ptr buffer_;
+  std::vector<ggml_tensor*> tensors_;
+};
+
+/// The memory behind a slot cache.
+class Arena {
+ public:
+  struct Place {
+    const Bank* bank;
+    int slot;
+  };
+
+  Arena(ggml_backend_dev_t device, const ArenaPlan& plan);
+
+  Place place(int pool, int slot) const {
+    const Banks& banks = pools_[pool];
+    return {banks.banks[slot / banks.slotsEach].get(), slot % banks.slotsEach};
+  }
+
+  /// Frees the pool's last bank, unless it is the only one, and returns the slots that remain.
+  int dropBank(int pool);
+
+ private:
+  struct Banks {
+    int slotsEach, slots;
+    std::vector<std::unique_ptr<Bank>> banks;
+  };
+  std::vector<Banks> pools_;
+};
+
+}  // namespace titan

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cluster/dispatcher.h"
+#include "ggml-backend-impl.h"
+#include "llama.h"
+
+namespace titan {
+
+/// Takes the expert blocks of chosen layers out of unmodified llama.cpp.
+///
+/// Their tensors are given a buffer type that stores nothing and belongs to a ggml device of ours. ggml's scheduler
+/// then hands that device one split for each block, which it turns into a `Block`.
+class ExpertDevice {
+ public:
+  struct Tensor {
+    int layer;
+    /// Its place among the layer's parts.
+    uint32_t part;
+  };
+
+  explicit ExpertDevice(std::map<std::string, Tensor> tensors);
+  ExpertDevice(const ExpertDevice&) = delete;
+
+  /// For `llama_model_params::tensor_buft_overrides`. The model must not outlive this object.
+  const llama_model_tensor_buft_override* overrides() const { return overrides_; }
+  bool owns(ggml_backend_buffer_type_t type) const { return type == &bufferType_; }
+
+  /// The layer's maths, as read off llama.cpp's graph when the context was made.
+  /// Throws if it is not one block that Titan can reproduce.
+  const Program& programOf(int layer) const;
+
+  /// Computes a block. What it throws fails the graph, and waits in `takeFailure`.
+  std::function<void(const Block&)> serve;
+  std::exception_ptr takeFailure() { return std::exchange(failure_, nullptr); }
+
+ private:
+  static ggml_backend_dev_t registeredDevice();
+  static ExpertDevice* ownerOf(ggml_cgraph* split, const Tensor** first);
+  static void inspect(ggml_cgraph* split);
+  static ggml_status compute(ggml_cgraph* split);
+  const Tensor& describe(const ggml_tensor* weights) const;
+
+  std::map<std::string, Tensor> tensors_;
+  std::string pattern_;
+  ggml_backend_buffer_type bufferType_{};
+  llama_model_tensor_buft_override overrides_[2]{};
+  std::map<int, Program> programs_;
+  std::map<int, std::string> refusals_;
+  std::exception_ptr failure_;
+  std::vector<float> rows_;
+  std::vector<Pair> pairs_;
+};
+
+}  // namespace titan

@@ -1,0 +1,74 @@
+#include "model/model.h"
+
+#include "backend/devices.h"
+#include "backend/ggml-log.h"
+#include "common.h"
+#include "llama-ext.h"
+
+namespace titan {
+
+Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled) : device_(findDevice(options.backend)) {
+  using Weights = ModelOptions::Weights;
+  llama_model_params params = llama_model_default_params();
+  ggml_backend_dev_t devices[] = {isCpu(device_) ? nullptr : device_, nullptr};
+  params.devices = devices;
+  params.n_gpu_layers = isCpu(device_) ? 0 : -1;
+  params.use_extra_bufts = options.repack;
+  params.no_alloc = options.weights == Weights::None;
+  if (options.weights != Weights::Stock) params.load_mode = params.no_alloc ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MLOCK;
+  params.progress_callback = [](float, void* flag) { return !*static_cast<const std::atomic<bool>*>(flag); };
+  params.progress_callback_user_data = const_cast<std::atomic<bool>*>(&cancelled);
+  if (!options.absentTensors.empty()) {
+    experts_ = std::make_unique<ExpertDevice>(options.absentTensors);
+    params.tensor_buft_overrides = experts_->overrides();
+  }
+
+  std::vector<const char*> paths;
+  for (const std::string& path : options.paths) paths.push_back(path.c_str());
+  model_.reset(paths.size() == 1 ? llama_model_load_from_file(paths[0], params)
+                                 : llama_model_load_from_splits(paths.data(), paths.size(), params));
+  std::string errors = takeGgmlErrors();
+  if (cancelled) throw Error("cancelled", "interrupted");
+  if (!model_) throw Error("unsupported", "llama.cpp cannot load ", options.paths.at(0), ": ", errors);
+}
+
+llama_context_ptr Model::makeContext(const ContextOptions& options) const {
+  llama_context_params params = llama_context_default_params();
+  params.n_ctx = options.contextTokens;
+  params.n_batch = params.n_ubatch = options.chunkTokens;
+  params.n_seq_max = options.sequences;
+  params.n_outputs_max = options.maxOutputs;
+  params.n_threads = params.n_threads_batch = options.threads;
+  // Otherwise sequences of unequal length become separate micro-batches, and each pays every round trip.
+  params.kv_unified = true;
+  llama_context_ptr context(llama_init_from_model(get(), params));
+  std::string errors = takeGgmlErrors();
+  if (!context) throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
+  return context;
+}
+
+MemoryUse Model::predictMemory(const ContextOptions& options) const {
+  MemoryUse use{};
+  for (const auto& [type, bytes] : llama_get_memory_breakdown(makeContext(options).get())) {
+    if (experts_ && experts_->owns(type)) continue;
+    use.weightBytes += bytes.model, use.kvBytes += bytes.context, use.activationBytes += bytes.compute;
+  }
+  return use;
+}
+
+std::vector<llama_token> Model::tokenize(const std::string& text) const {
+  if (llama_vocab_type(vocabulary()) == LLAMA_VOCAB_TYPE_NONE) throw Error("unsupported", "this model has no tokenizer");
+  return common_tokenize(vocabulary(), text, true, true);
+}
+
+common_chat_params Model::applyChatTemplate(const std::string& messagesJson) try {
+  std::lock_guard lock(templatesMutex_);
+  if (!templates_) templates_ = common_chat_templates_init(get(), "");
+  common_chat_templates_inputs inputs;
+  inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(messagesJson));
+  return common_chat_templates_apply(templates_.get(), inputs);
+} catch (const std::exception& error) {
+  throw Error("invalid_input", "the model's chat template refused the messages: ", error.what());
+}
+
+}  // namespace titan

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "chat.h"
+#include "llama-cpp.h"
+#include "model/expert-device.h"
+
+namespace titan {
+
+struct ModelOptions {
+  enum class Weights {
+    /// Only shapes and the vocabulary: enough to tokenize, and to predict memory.
+    None,
+    /// llama.cpp's default, which maps the file.
+    Stock,
+    /// Read and locked. A mapping would pull in the absent experts too, and crash if the file were cut short.
+    Locked,
+  };
+  std::vector<std::string> paths;
+  std::string backend;
+  Weights weights;
+  /// Lets the CPU rearrange weights for speed, which changes low bits.
+  bool repack;
+  /// The expert tensors that llama.cpp is not to hold.
+  std::map<std::string, ExpertDevice::Tensor> absentTensors;
+};
+
+struct ContextOptions {
+  uint32_t contextTokens, chunkTokens, sequences, maxOutputs;
+  int threads;
+};
+
+struct MemoryUse {
+  size_t weightBytes, kvBytes, activationBytes;
+};
+
+/// A llama.cpp model, less the experts that Titan serves.
+class Model {
+ public:
+  Model(const ModelOptions& options, const std::atomic<bool>& cancelled);
+
+  llama_model* get() const { return model_.get(); }
+  const llama_vocab* vocabulary() const { return llama_model_get_vocab(get()); }
+  ggml_backend_dev_t device() const { return device_; }
+  /// Null if llama.cpp holds every expert.
+  ExpertDevice* experts() const { return experts_.get(); }
+
+  llama_context_ptr makeContext(const ContextOptions& options) const;
+  /// What llama.cpp would allocate for such a context. With `Weights::None` it allocates nothing to find out.
+  MemoryUse predictMemory(const ContextOptions& options) const;
+
+  std::vector<llama_token> tokenize(const std::string& text) const;
+  /// Renders OpenAI-style messages, given as JSON, with the model's own template.
+  common_chat_params applyChatTemplate(const std::string& messagesJson);
+
+ private:
+  ggml_backend_dev_t device_;
+  std::unique_ptr<ExpertDevice> experts_;
+  llama_model_ptr model_;
+  std::mutex templatesMutex_;
+  common_chat_templates_ptr templates_;
+};
+
+}  // namespace titan

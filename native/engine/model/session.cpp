@@ -1,0 +1,145 @@
+#include "model/session.h"
+
+#include "backend/ggml-log.h"
+#include "base/clock.h"
+
+namespace titan {
+namespace {
+
+ModelFiles openFiles(const std::vector<std::string>& paths, bool usePageCache) {
+  ModelFiles files;
+  for (const std::string& path : paths) files.push_back(std::make_unique<File>(path, usePageCache));
+  return files;
+}
+
+/// A step is decoding if it feeds each sequence only a few tokens, and wants logits for them all.
+Phase phaseOf(const std::vector<StepEntry>& entries) {
+  constexpr int kMaxDecodeTokens = 16;
+  auto decodes = [](const StepEntry& entry) {
+    return int(entry.tokens.size()) <= std::clamp(entry.outputs, 1, kMaxDecodeTokens);
+  };
+  return std::ranges::all_of(entries, decodes) ? Phase::Decode : Phase::Prefill;
+}
+
+}  // namespace
+
+Session::Session(SessionOptions options, Transport transport, const std::atomic<bool>& cancelled)
+    : cancelled_(cancelled),
+      limits_(options.context),
+      files_(openFiles(options.model.paths, options.usePageCache)),
+      threads_(options.context.threads, options.spin),
+      model_(options.model, cancelled),
+      context_(model_.makeContext(options.context)) {
+  llama_attach_threadpool(context_.get(), threads_.pool(), threads_.pool());
+  auto isSet = [](void* flag) { return static_cast<const std::atomic<bool>*>(flag)->load(); };
+  // Metal takes a callback as a reason to commit its command buffers one by one.
+  if (ggml_backend_dev_type(model_.device()) == GGML_BACKEND_DEVICE_TYPE_CPU) {
+    llama_set_abort_callback(context_.get(), isSet, const_cast<std::atomic<bool>*>(&cancelled));
+  }
+  if (options.shards) shard(std::move(*options.shards), std::move(transport));
+}
+
+void Session::shard(ShardOptions options, Transport transport) {
+  for (Layer& layer : options.layers) layer.program = model_.experts()->programOf(layer.index);
+  auto source = std::make_unique<ModelFileSource>(files_, std::move(options.extents));
+  local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(), threads_);
+  std::unique_ptr<Predictor> predictor;
+  if (options.predictor != "none" && options.cache.prefetchWidth != 0) {
+    predictor = std::make_unique<Lookahead>(files_, options.routers, options.predictor == "inverse");
+  }
+  guesser_ = std::make_unique<Guesser>(local_->table(), std::move(predictor), options.cache.prefetchWidth);
+  calls_ = std::make_unique<Calls>(options.nodeCount, options.hedge, std::move(transport));
+  dispatcher_ = std::make_unique<Dispatcher>(*local_, *calls_, *guesser_, options.codec, options.nodeCount);
+  model_.experts()->serve = [this](const Block& block) { dispatcher_->serve(block, cancelled_); };
+}
+
+/// llama.cpp aborts the process on some of these.
+void Session::validate(const std::vector<StepEntry>& entries) const {
+  size_t tokens = 0, outputs = 0;
+  for (const StepEntry& entry : entries) {
+    if (uint32_t(entry.sequence) >= limits_.sequences || entry.position < 0 || entry.tokens.empty() ||
+        size_t(entry.outputs) > entry.tokens.size()) {
+      throw Error("invalid_input", "sequence ", entry.sequence, " is out of range or has too few tokens");
+    }
+    if (entry.sample && (entry.outputs == 0 || !samplers_.contains(entry.sequence))) {
+      throw Error("invalid_input", "sequence ", entry.sequence, " needs an output and a sampler to be sampled");
+    }
+    tokens += entry.tokens.size(), outputs += entry.outputs;
+  }
+  if (tokens == 0 || tokens > llama_n_batch(context_.get()) || outputs > limits_.maxOutputs) {
+    throw Error("invalid_input", "a step of ", tokens, " tokens and ", outputs, " outputs is outside the limits of ",
+                llama_n_batch(context_.get()), " and ", limits_.maxOutputs);
+  }
+}
+
+void Session::decode(const llama_batch& batch) {
+  int status = llama_decode(context_.get(), batch);
+  llama_synchronize(context_.get());
+  std::string errors = takeGgmlErrors();
+  std::exception_ptr failure = model_.experts() ? model_.experts()->takeFailure() : nullptr;
+  if (failure) std::rethrow_exception(failure);
+  if (status == 1) throw Error("context_length_exceeded", "the context of ", llama_n_ctx(context_.get()), " tokens is full");
+  if (status == 2) throw Error("cancelled", "interrupted");
+  if (status != 0 || !errors.empty()) throw Error(status == -1 ? "invalid_input" : "internal", "llama.cpp failed: ", errors);
+  // Checked after the reads, so that bytes from a changed file never reach the caller.
+  for (const auto& file : files_) file->checkUnchanged();
+}
+
+StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits) {
+  double startMs = nowMs();
+  validate(entries);
+  std::vector<llama_token> tokens;
+  std::vector<llama_pos> positions;
+  std::vector<llama_seq_id*> sequences;
+  std::vector<int8_t> wanted;
+  for (const StepEntry& entry : entries) {
+    for (size_t i = 0; i < entry.tokens.size(); i++) {
+      tokens.push_back(entry.tokens[i]), positions.push_back(entry.position + int(i));
+      sequences.push_back(const_cast<llama_seq_id*>(&entry.sequence));
+      wanted.push_back(i + entry.outputs >= entry.tokens.size());
+    }
+  }
+  std::vector<int32_t> ones(tokens.size(), 1);
+
+  if (dispatcher_) dispatcher_->beginStep(phaseOf(entries));
+  try {
+    decode({int32_t(tokens.size()), tokens.data(), nullptr, positions.data(), ones.data(), sequences.data(), wanted.data()});
+  } catch (...) {
+    for (const StepEntry& entry : entries) rollback(entry.sequence, entry.position);
+    throw;
+  }
+
+  StepResult result;
+  int end = 0, vocabularySize = llama_vocab_n_tokens(model_.vocabulary());
+  for (const StepEntry& entry : entries) {
+    end += int(entry.tokens.size());
+    for (int i = end - entry.outputs; wantLogits && i < end; i++) {
+      const float* logits = llama_get_logits_ith(context_.get(), i);
+      result.logits.insert(result.logits.end(), logits, logits + vocabularySize);
+    }
+    result.sampled.push_back(LLAMA_TOKEN_NULL);
+    if (!entry.sample) continue;
+    common_sampler* sampler = samplers_.at(entry.sequence).get();
+    result.sampled.back() = common_sampler_sample(sampler, context_.get(), end - 1);
+    common_sampler_accept(sampler, result.sampled.back(), true);
+  }
+  result.elapsedMs = nowMs() - startMs;
+  return result;
+}
+
+int Session::rollback(int sequence, int position) {
+  if (uint32_t(sequence) >= limits_.sequences) throw Error("invalid_input", "there is no sequence ", sequence);
+  llama_memory_t memory = llama_get_memory(context_.get());
+  if (!memory) return 0;
+  if (!llama_memory_seq_rm(memory, sequence, position, -1)) llama_memory_seq_rm(memory, sequence, -1, -1);
+  return llama_memory_seq_pos_max(memory, sequence) + 1;
+}
+
+void Session::setSampler(int sequence, common_params_sampling params, const std::vector<llama_token>& history) {
+  common_sampler_ptr sampler(common_sampler_init(model_.get(), params));
+  if (!sampler) throw Error("invalid_input", "these sampling options are not valid: ", takeGgmlErrors());
+  for (llama_token token : history) common_sampler_accept(sampler.get(), token, false);
+  samplers_[sequence] = std::move(sampler);
+}
+
+}  // namespace titan

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "model/model.h"
+#include "predict/lookahead.h"
+#include "sampling.h"
+
+namespace titan {
+
+/// The layers whose experts go through the dispatcher.
+struct ShardOptions {
+  /// Their programs are left empty: they are read off the model.
+  std::vector<Layer> layers;
+  std::map<int, std::vector<Extent>> extents;
+  std::map<int, StoredRouter> routers;
+  CacheOptions cache;
+  /// none, lookahead or inverse.
+  std::string predictor;
+  Codec codec;
+  int nodeCount;
+  bool hedge;
+};
+
+struct SessionOptions {
+  ModelOptions model;
+  ContextOptions context;
+  bool spin, usePageCache;
+  std::optional<ShardOptions> shards;
+};
+
+/// New tokens for one sequence.
+struct StepEntry {
+  int sequence, position;
+  std::vector<llama_token> tokens;
+  /// How many of the last tokens need logits.
+  int outputs;
+  /// Whether to sample the next token from the last of them.
+  bool sample;
+};
+
+struct StepResult {
+  /// For each entry; -1 where none was asked for.
+  std::vector<llama_token> sampled;
+  /// For all outputs in order, if they were asked for.
+  std::vector<float> logits;
+  double elapsedMs;
+};
+
+/// A loaded model with its KV cache. One thread owns it, apart from the parts that say otherwise.
+class Session {
+ public:
+  /// Setting `cancelled` fails the load or the step that is under way. Clear it before the next.
+  Session(SessionOptions options, Transport transport, const std::atomic<bool>& cancelled);
+
+  /// Runs one batch. If it throws, its sequences are rolled back to where they were.
+  StepResult step(const std::vector<StepEntry>& entries, bool wantLogits);
+  /// Forgets a sequence from `position` on. A recurrent model can only forget all of it. Returns what is left.
+  int rollback(int sequence, int position);
+  /// `history` is what repetition penalties should count as already said.
+  void setSampler(int sequence, common_params_sampling params, const std::vector<llama_token>& history);
+
+  Model& model() { return model_; }
+
+  /// These are null unless some layer is sharded.
+  ExpertNode* local() const { return local_.get(); }
+  Calls* calls() const { return calls_.get(); }
+  Dispatcher* dispatcher() const { return dispatcher_.get(); }
+  Guesser* guesser() const { return guesser_.get(); }
+
+ private:
+  void shard(ShardOptions options, Transport transport);
+  void validate(const std::vector<StepEntry>& entries) const;
+  void decode(const llama_batch& batch);
+
+  const std::atomic<bool>& cancelled_;
+  ContextOptions limits_;
+  ModelFiles files_;
+  CpuThreads threads_;
+  Model model_;
+  llama_context_ptr context_;
+  std::unique_ptr<ExpertNode> local_;
+  std::unique_ptr<Calls> calls_;
+  std::unique_ptr<Guesser> guesser_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  std::map<int, common_sampler_ptr> samplers_;
+};
+
+}  // namespace titan
