@@ -3,8 +3,10 @@ import { join } from "node:path";
 import { messageOf, TitanError } from "../core/errors.js";
 import type { ExpertHash } from "../core/ids.js";
 import { log } from "../core/log.js";
+import type { Carrier, Engine, ModelOptions, Probe } from "./engine.js";
 import { runtimeDir } from "./locations.js";
 import type { StoredRows } from "./stored-rows.js";
+import type { Share } from "./share.js";
 
 export const BACKEND_CHOICES = ["auto", "cpu", "metal", "cuda", "vulkan"] as const;
 export type BackendChoice = (typeof BACKEND_CHOICES)[number];
@@ -24,6 +26,11 @@ export interface Device {
 export interface Addon {
   initialize(libraryDir: string, verbose: boolean): void;
   describeDevice(backend: BackendChoice): Device;
+  /** Bytes of weights a second with one row for each expert, and bytes times rows with many. Takes half a second. */
+  measureCompute(backend: BackendChoice, threads: number): Promise<{ decodeBytesPerSec: number; prefillBytesPerSec: number }>;
+  loadProbe(options: ModelOptions): Promise<Probe>;
+  createEngine(carrier: Carrier): Engine;
+  createShare(): Share;
   /** Keeps a file out of the page cache. Call it on opening the file, and again once the writes are synced. */
   uncache(fd: number): void;
   /** Bytes a second for scattered reads of this file that pass the page cache by. Takes at most about `maxMs`. */

@@ -51,13 +51,6 @@ Napi::Error toJsError(Napi::Env env, std::exception_ptr thrown) {
   }
 }
 
-void exportFunction(Napi::Object exports, const char* name, Napi::Value (*function)(const Napi::CallbackInfo&)) {
-  auto call = [function](const Napi::CallbackInfo& info) {
-    return guarded(info.Env(), [&] { return function(info); });
-  };
-  exports.Set(name, Napi::Function::New(exports.Env(), call, name));
-}
-
 Napi::Promise runOnPool(Napi::Env env, Napi::Object keep, Work work) {
   auto* worker = new PoolWork(env, keep, std::move(work));  // deletes itself
   worker->Queue();

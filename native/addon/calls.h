@@ -22,11 +22,18 @@ auto guarded(Napi::Env env, Body&& body) {
   }
 }
 
-void exportFunction(Napi::Object exports, const char* name, Napi::Value (*function)(const Napi::CallbackInfo&));
+/// Adds a function to an object. It may return nothing.
+template <typename Function>
+void exportFunction(Napi::Object object, const char* name, Function function) {
+  auto call = [function](const Napi::CallbackInfo& info) { return guarded(info.Env(), [&] { return function(info); }); };
+  object.Set(name, Napi::Function::New(object.Env(), call, name));
+}
 
 /// Work runs off the event loop, and returns the function that makes its JavaScript result back on it.
 using Result = std::function<Napi::Value(Napi::Env)>;
 using Work = std::function<Result()>;
+
+inline Napi::Value nothing(Napi::Env env) { return env.Undefined(); }
 
 /// Runs short work on libuv's pool. `keep` stays referenced until it ends, so the work may use its buffers.
 Napi::Promise runOnPool(Napi::Env env, Napi::Object keep, Work work);

@@ -3,6 +3,8 @@
 #include "backend/ggml-log.h"
 #include "bindings.h"
 #include "calls.h"
+#include "experts/compute-rate.h"
+#include "fields.h"
 
 namespace titan::addon {
 namespace {
@@ -26,11 +28,24 @@ Napi::Value describeDevice(const Napi::CallbackInfo& info) {
   return result;
 }
 
+Napi::Value measure(const Napi::CallbackInfo& info) {
+  ggml_backend_dev_t device = findDevice(Field(info[0]));
+  return runOnPool(info.Env(), Napi::Object::New(info.Env()), [device, threads = Field(info[1]).as<int>()]() -> Result {
+    return [rate = measureCompute(device, threads)](Napi::Env env) {
+      Napi::Object result = Napi::Object::New(env);
+      result["decodeBytesPerSec"] = rate.decodeBytesPerSec;
+      result["prefillBytesPerSec"] = rate.prefillBytesPerSec;
+      return result;
+    };
+  });
+}
+
 }  // namespace
 
 void bindDevices(Napi::Object exports) {
   exportFunction(exports, "initialize", initialize);
   exportFunction(exports, "describeDevice", describeDevice);
+  exportFunction(exports, "measureCompute", measure);
 }
 
 }  // namespace titan::addon

@@ -95,12 +95,11 @@ Calls::Ended Calls::waitForOne(const std::atomic<bool>& cancelled) {
 
 void Calls::finishLayer() {
   std::lock_guard lock(mutex_);
-  std::erase_if(calls_, [&](auto& entry) {
-    Call& call = entry.second;
-    if (call.state == Call::State::Waiting) transport_.cancel(call.node, entry.first);
+  for (auto& [id, call] : calls_) {
+    if (call.state == Call::State::Waiting) transport_.cancel(call.node, id);
     if (call.state == Call::State::GivenUp && call.detourMs == 0) call.detourMs = nowMs() - call.startMs;
-    return call.state != Call::State::GivenUp;
-  });
+  }
+  std::erase_if(calls_, [](const auto& entry) { return entry.second.state != Call::State::GivenUp; });
 }
 
 }  // namespace titan

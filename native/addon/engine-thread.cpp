@@ -1,0 +1,73 @@
+#include "engine-thread.h"
+
+#include "base/error.h"
+
+namespace titan::addon {
+
+EngineThread::EngineThread(Napi::Env env) {
+  // Node also closes the function by itself, when it shuts down.
+  auto onClosed = [mailbox = mailbox_](Napi::Env) {
+    std::lock_guard lock(mailbox->mutex);
+    mailbox->open = false;
+    mailbox->owner.Reset();
+  };
+  mailbox_->function = Napi::ThreadSafeFunction::New(env, Napi::Function(), "titan", 0, 1, onClosed);
+  mailbox_->function.Unref(env);
+  thread_ = std::thread([this] { loop(); });
+}
+
+Napi::Promise EngineThread::run(Napi::Env env, Work work) {
+  if (!thread_.joinable()) throw Error("cancelled", "the engine has been closed");
+  auto deferred = Napi::Promise::Deferred::New(env);
+  if (mailbox_->pending++ == 0) mailbox_->function.Ref(env), mailbox_->owner.Ref();
+  {
+    std::lock_guard lock(mutex_);
+    queue_.push_back([this, deferred, work = std::move(work)] {
+      Result result;
+      std::exception_ptr thrown;
+      try {
+        result = work();
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      post([mailbox = mailbox_, deferred, result = std::move(result), thrown](Napi::Env loop) {
+        if (--mailbox->pending == 0) mailbox->function.Unref(loop), mailbox->owner.Unref();
+        thrown ? deferred.Reject(toJsError(loop, thrown).Value()) : deferred.Resolve(result(loop));
+      });
+    });
+  }
+  queued_.notify_one();
+  return deferred.Promise();
+}
+
+void EngineThread::post(std::function<void(Napi::Env)> task) {
+  std::lock_guard lock(mailbox_->mutex);
+  if (!mailbox_->open) return;
+  mailbox_->function.NonBlockingCall([task = std::move(task)](Napi::Env env, Napi::Function) { task(env); });
+}
+
+void EngineThread::stop() {
+  if (!thread_.joinable()) return;
+  {
+    std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  queued_.notify_one();
+  thread_.join();
+  std::lock_guard lock(mailbox_->mutex);
+  if (std::exchange(mailbox_->open, false)) mailbox_->function.Release();
+}
+
+void EngineThread::loop() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    queued_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+    if (queue_.empty()) return;
+    std::function<void()> job = std::move(queue_.front());
+    queue_.pop_front();
+    lock.unlock();
+    job();
+  }
+}
+
+}  // namespace titan::addon

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "calls.h"
+
+namespace titan::addon {
+
+/// A native thread that runs work in order, outside libuv's pool, where nothing can queue ahead of it.
+/// It keeps the process alive only while work is pending.
+class EngineThread {
+ public:
+  explicit EngineThread(Napi::Env env);
+  /// `owner` is kept from the garbage collector while work is pending, since that work uses what it holds.
+  void setOwner(Napi::Object owner) { mailbox_->owner = Napi::Weak(owner); }
+  ~EngineThread() { stop(); }
+
+  /// Call these two on the event loop.
+  Napi::Promise run(Napi::Env env, Work work);
+  /// Waits for the work that is queued.
+  void stop();
+
+  /// Runs `task` on the event loop. Any thread may call it.
+  void post(std::function<void(Napi::Env)> task);
+
+ private:
+  void loop();
+
+  /// What the event loop needs after this object has gone.
+  struct Mailbox {
+    Napi::ThreadSafeFunction function;
+    Napi::ObjectReference owner;
+    std::mutex mutex;
+    bool open = true;
+    int pending = 0;
+  };
+  std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+  std::mutex mutex_;
+  std::condition_variable queued_;
+  std::deque<std::function<void()>> queue_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace titan::addon

@@ -1,0 +1,159 @@
+// `Engine` of native/engine.ts: the coordinator's model.
+#include "bindings.h"
+#include "cache.h"
+#include "session-options.h"
+#include "steps.h"
+#include "vocabulary.h"
+
+namespace titan::addon {
+namespace {
+
+using Info = const Napi::CallbackInfo&;
+
+struct State {
+  State(Napi::Env env, Napi::Object carrier) : carrier(Napi::Persistent(carrier)), thread(env) {}
+  ~State() { cancelled = true; }
+
+  Session& loaded() const {
+    if (!ready) throw Error("cancelled", "the model is not loaded");
+    return *session;
+  }
+  Session& sharded() const {
+    if (!loaded().local()) throw Error("internal", "no layer of this model is sharded");
+    return *session;
+  }
+
+  Napi::ObjectReference carrier;
+  std::atomic<bool> cancelled = false;
+  std::shared_ptr<Session> session;
+  /// Belongs to the event loop.
+  bool ready = false;
+  EngineThread thread;  // last, so that it stops first
+};
+
+Napi::Object toObject(Napi::Env env, const Frame& frame) {
+  Napi::Object object = Napi::Object::New(env);
+  object["callId"] = frame.callId, object["epoch"] = frame.epoch, object["layer"] = frame.layer;
+  object["timeLeftMs"] = frame.timeLeftMs, object["tokenClock"] = frame.tokenClock;
+  object["phase"] = frame.phase == Phase::Decode ? "PHASE_DECODE" : "PHASE_PREFILL";
+  object["codec"] = frame.codec == Codec::Fast ? "ROW_CODEC_FAST" : "ROW_CODEC_EXACT";
+  object["rows"] = toBuffer(env, frame.rows), object["pairs"] = toBuffer(env, frame.pairs);
+  object["hintLayer"] = frame.hints.layer, object["hints"] = toArray(env, frame.hints.experts);
+  return object;
+}
+
+Transport transportOf(State& state) {
+  auto call = [&state](const char* method, int node, Napi::Value argument) {
+    state.carrier.Get(method).As<Napi::Function>().Call({Napi::Number::New(argument.Env(), node), argument});
+  };
+  return {[&state, call](int node, Frame frame) {
+            state.thread.post([=, frame = std::make_shared<Frame>(std::move(frame))](Napi::Env env) { call("send", node, toObject(env, *frame)); });
+          },
+          [&state, call](int node, uint32_t callId) {
+            state.thread.post([=](Napi::Env env) { call("cancel", node, Napi::Number::New(env, callId)); });
+          }};
+}
+
+Napi::Promise load(State& state, Info info) {
+  return state.thread.run(info.Env(), [&state, options = readSessionOptions(info[0])]() -> Result {
+    state.session = std::make_shared<Session>(options, transportOf(state), state.cancelled);
+    return [&state](Napi::Env env) { return state.ready = true, env.Undefined(); };
+  });
+}
+
+Napi::Promise step(State& state, Info info) {
+  std::vector<StepEntry> entries = Field(info[0]).map([](Field entry) {
+    return StepEntry{entry["sequence"], entry["position"], entry["tokens"].list<llama_token>(), entry["outputs"], entry["sample"]};
+  });
+  state.cancelled = false;
+  return state.thread.run(info.Env(), [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>()]() -> Result {
+    auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
+    Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
+    Guesser::Recall recall = session.local() ? session.guesser()->recall() : Guesser::Recall{};
+    return [=](Napi::Env env) {
+      Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
+      Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
+      std::ranges::copy(result->logits, logits.Data());
+      object["sampled"] = toArray(env, result->sampled), object["logits"] = logits;
+      object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
+      dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
+      dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);
+      dispatch["guessedRight"] = recall.guessed, dispatch["guessedFor"] = recall.used;
+      return object;
+    };
+  });
+}
+
+void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
+  exportFunction(engine, "step", [state](Info info) { return step(*state, info); });
+  exportFunction(engine, "rollback", [state](Info info) {
+    int sequence = Field(info[0]), position = Field(info[1]);
+    return state->thread.run(info.Env(), [=, &session = state->loaded()]() -> Result {
+      return [kept = session.rollback(sequence, position)](Napi::Env env) { return Napi::Number::New(env, kept); };
+    });
+  });
+  exportFunction(engine, "setSampler", [state](Info info) {
+    return state->thread.run(info.Env(), [&session = state->loaded(), sequence = Field(info[0]).as<int>(), params = readSampling(info[1]),
+                                          history = Field(info[2]).list<llama_token>()]() -> Result {
+      session.setSampler(sequence, params, history);
+      return nothing;
+    });
+  });
+}
+
+void addClusterMethods(Napi::Object engine, std::shared_ptr<State> state) {
+  exportFunction(engine, "stepsOf", [state](Info info) {
+    return toSteps(info.Env(), state->sharded().local()->table().at(Field(info[0])).program);
+  });
+  exportFunction(engine, "useOwners", [state](Info info) {
+    Owners owners;
+    for (Field layer : Field(info[0]).map([](Field item) { return item; })) {
+      owners[layer["index"]] = layer["owners"].map([](Field nodes) { return nodes.list<int>(); });
+    }
+    return state->thread.run(info.Env(), [&session = state->sharded(), owners]() -> Result {
+      session.dispatcher()->useOwners(owners);
+      return nothing;
+    });
+  });
+  // A link may still have something to say while the engine closes.
+  exportFunction(engine, "setLinked", [state](Info info) {
+    if (state->ready) state->sharded().calls()->setLinked(Field(info[0]), Field(info[1]), Field(info[2]));
+  });
+  exportFunction(engine, "deliver", [state](Info info) {
+    Field rows = info[2];
+    if (!state->ready) return;
+    state->sharded().calls()->deliver(Field(info[0]), Field(info[1]), rows.present() ? std::optional(rows.bytes<uint8_t>()) : std::nullopt, Field(info[3]));
+  });
+}
+
+void cancel(State& state) {
+  state.cancelled = true;
+  if (state.ready && state.session->calls()) state.session->calls()->wake();
+}
+
+Napi::Value createEngine(Info info) {
+  auto state = std::make_shared<State>(info.Env(), info[0].As<Napi::Object>());
+  Napi::Object engine = Napi::Object::New(info.Env());
+  state->thread.setOwner(engine);
+  exportFunction(engine, "load", [state](Info call) { return load(*state, call); });
+  exportFunction(engine, "cancel", [state](Info) { cancel(*state); });
+  exportFunction(engine, "dispose", [state](Info call) {
+    cancel(*state);
+    state->ready = false;
+    return state->thread.run(call.Env(), [&self = *state]() -> Result {
+      self.session.reset();
+      return [&self](Napi::Env env) { return self.ready = false, self.carrier.Reset(), self.thread.stop(), env.Undefined(); };
+    });
+  });
+  addSequenceMethods(engine, state);
+  addClusterMethods(engine, state);
+  addVocabularyMethods(engine, [state] { return std::shared_ptr<Model>(state->session, &state->loaded().model()); });
+  addCacheMethods(engine, state->thread, [state]() -> ExpertNode& { return *state->sharded().local(); });
+  return engine;
+}
+
+}  // namespace
+
+void bindEngine(Napi::Object exports) { exportFunction(exports, "createEngine", createEngine); }
+
+}  // namespace titan::addon

@@ -1,0 +1,44 @@
+// `Probe` of native/engine.ts: a model's shapes and vocabulary, without its weights.
+#include "bindings.h"
+#include "session-options.h"
+#include "vocabulary.h"
+
+namespace titan::addon {
+namespace {
+
+using Info = const Napi::CallbackInfo&;
+
+Napi::Value toProbe(Napi::Env env, std::shared_ptr<Model> loaded) {
+  auto slot = std::make_shared<std::shared_ptr<Model>>(std::move(loaded));
+  auto model = [slot] { return *slot ? *slot : throw Error("cancelled", "the probe has been closed"); };
+  Napi::Object probe = Napi::Object::New(env);
+  addVocabularyMethods(probe, model);
+  exportFunction(probe, "dispose", [slot](Info) { slot->reset(); });
+  exportFunction(probe, "predictMemory", [model](Info info) {
+    return runOnPool(info.Env(), Napi::Object::New(info.Env()), [held = model(), context = readContextOptions(info[0])]() -> Result {
+      return [use = held->predictMemory(context)](Napi::Env loop) {
+        Napi::Object result = Napi::Object::New(loop);
+        result["denseBytes"] = double(use.weightBytes);
+        result["kvBytes"] = double(use.kvBytes);
+        result["activationBytes"] = double(use.activationBytes);
+        return result;
+      };
+    });
+  });
+  return probe;
+}
+
+Napi::Value loadProbe(Info info) {
+  ModelOptions options = readModelOptions(info[0]);
+  options.weights = ModelOptions::Weights::None;
+  return runOnPool(info.Env(), Napi::Object::New(info.Env()), [options]() -> Result {
+    static const std::atomic<bool> never = false;
+    return [model = std::make_shared<Model>(options, never)](Napi::Env env) { return toProbe(env, model); };
+  });
+}
+
+}  // namespace
+
+void bindProbe(Napi::Object exports) { exportFunction(exports, "loadProbe", loadProbe); }
+
+}  // namespace titan::addon

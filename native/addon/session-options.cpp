@@ -1,0 +1,68 @@
+#include "session-options.h"
+
+#include "cache.h"
+
+namespace titan::addon {
+namespace {
+
+Extent readExtent(Field extent) { return {extent["file"], extent["offset"]}; }
+
+std::optional<StoredMatrix> readMatrix(Field matrix) {
+  if (!matrix.present()) return std::nullopt;
+  return StoredMatrix{readPart(matrix), readExtent(matrix)};
+}
+
+ShardOptions readShards(Field layers, Field given) {
+  ShardOptions shards{.cache = readCacheOptions(given["cache"], true),
+                      .predictor = given["predictor"],
+                      .codec = given["wire"].as<std::string>() == "fast" ? Codec::Fast : Codec::Exact,
+                      .nodeCount = given["nodeCount"],
+                      .hedge = given["hedge"]};
+  shards.layers = layers.map([&](Field layer) {
+    shards.extents[layer["index"]] = layer["parts"].map(readExtent);
+    if (Field router = layer["router"]; router.present()) {
+      shards.routers[layer["index"]] = {*readMatrix(router["weights"]), readMatrix(router["bias"]), readMatrix(router["selectionBias"])};
+    }
+    return readLayer(layer);
+  });
+  return shards;
+}
+
+}  // namespace
+
+ModelOptions readModelOptions(Field given) {
+  using Weights = ModelOptions::Weights;
+  ModelOptions options{given["paths"].list<std::string>(), given["backend"], given["stock"].as<bool>() ? Weights::Stock : Weights::Locked, given["repack"], {}};
+  for (Field layer : given["shardedLayers"].map([](Field item) { return item; })) {
+    uint32_t part = 0;
+    for (const std::string& name : layer["parts"].map([](Field item) { return item["name"].as<std::string>(); })) {
+      options.absentTensors[name] = {layer["index"], part++};
+    }
+  }
+  return options;
+}
+
+ContextOptions readContextOptions(Field given) {
+  return {given["contextTokens"], given["chunkTokens"], given["sequences"], given["maxOutputs"], given["threads"]};
+}
+
+SessionOptions readSessionOptions(Field given) {
+  SessionOptions options{readModelOptions(given), readContextOptions(given["context"]), given["spin"], given["cache"]["pageCache"], {}};
+  if (!options.model.absentTensors.empty()) options.shards = readShards(given["shardedLayers"], given);
+  return options;
+}
+
+common_params_sampling readSampling(Field given) {
+  common_params_sampling params;
+  given["seed"].into(params.seed);
+  given["temperature"].into(params.temp);
+  given["topK"].into(params.top_k);
+  given["topP"].into(params.top_p);
+  given["minP"].into(params.min_p);
+  given["repeatPenalty"].into(params.penalty_repeat);
+  given["frequencyPenalty"].into(params.penalty_freq);
+  given["presencePenalty"].into(params.penalty_present);
+  return params;
+}
+
+}  // namespace titan::addon

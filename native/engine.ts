@@ -1,0 +1,149 @@
+import type { BackendChoice } from "./addon.js";
+import type { CacheOptions, ExpertCache, LayerShape } from "./expert-cache.js";
+import type { Frame, Step } from "./frames.js";
+
+/** `inverse` guesses the least likely experts, to measure what a useless predictor costs. */
+export const PREDICTORS = ["lookahead", "none", "inverse"] as const;
+export type Predictor = (typeof PREDICTORS)[number];
+
+interface StoredMatrix {
+  type: number;
+  columns: number;
+  rows: number;
+  file: number;
+  offset: number;
+}
+
+export interface ShardedLayer extends LayerShape {
+  parts: (StoredMatrix & { name: string })[];
+  router?: { weights: StoredMatrix; bias?: StoredMatrix; selectionBias?: StoredMatrix };
+}
+
+export interface ModelOptions {
+  paths: string[];
+  backend: BackendChoice;
+  /** Loads as llama.cpp does by default, by mapping the file. */
+  stock: boolean;
+  repack: boolean;
+  /** The layers whose experts llama.cpp is not to hold. */
+  shardedLayers: ShardedLayer[];
+}
+
+export interface ContextOptions {
+  /** Shared by all sequences. */
+  contextTokens: number;
+  /** The most tokens, and the most outputs, of one step. */
+  chunkTokens: number;
+  maxOutputs: number;
+  sequences: number;
+  threads: number;
+}
+
+export interface EngineOptions extends ModelOptions {
+  context: ContextOptions;
+  /** Lets idle CPU threads poll, which is quicker only with the cores to themselves. */
+  spin: boolean;
+  cache: CacheOptions;
+  predictor: Predictor;
+  wire: "exact" | "fast";
+  /** The coordinator and its workers. */
+  nodeCount: number;
+  /** Whether a slow worker's call goes to the next owner before its deadline. */
+  hedge: boolean;
+}
+
+/** What is left out keeps llama.cpp's default. */
+export interface Sampling {
+  seed?: number | undefined;
+  temperature?: number | undefined;
+  topK?: number | undefined;
+  topP?: number | undefined;
+  minP?: number | undefined;
+  repeatPenalty?: number | undefined;
+  frequencyPenalty?: number | undefined;
+  presencePenalty?: number | undefined;
+}
+
+export interface StepEntry {
+  sequence: number;
+  /** Of the first token. */
+  position: number;
+  tokens: number[];
+  /** How many of the last tokens need logits. */
+  outputs: number;
+  sample: boolean;
+}
+
+/** Totals since the load. The lists have an entry for each node. */
+export interface DispatchTotals {
+  servingMs: number;
+  networkMs: number;
+  rowsUsed: number[];
+  failovers: number[];
+  /** Of `guessedFor` experts that were used, the predictor had `guessedRight` among its first k. */
+  guessedRight: number;
+  guessedFor: number;
+}
+
+export interface StepResult {
+  /** For each entry; -1 where none was asked for. */
+  sampled: number[];
+  /** All outputs in order, or empty. */
+  logits: Float32Array;
+  elapsedMs: number;
+  dispatch: DispatchTotals;
+}
+
+export interface Vocabulary {
+  vocabularySize(): number;
+  /** Adds the start token if the model wants one, and reads special tokens' names as those tokens. */
+  tokenize(text: string): Promise<number[]>;
+  /** A token's bytes, which may be part of a character. Empty for a control token. */
+  piece(token: number): Buffer;
+  endsGeneration(token: number): boolean;
+  /** Takes OpenAI-style messages as JSON. */
+  applyChatTemplate(messagesJson: string): Promise<{ prompt: string; stops: string[] }>;
+}
+
+export interface MemoryUse {
+  denseBytes: number;
+  kvBytes: number;
+  activationBytes: number;
+}
+
+/** A model's shapes and vocabulary, without its weights. */
+export interface Probe extends Vocabulary {
+  /** What llama.cpp would allocate. */
+  predictMemory(context: ContextOptions): Promise<MemoryUse>;
+  dispose(): void;
+}
+
+/** Takes the engine's frames to workers. */
+export interface Carrier {
+  send(node: number, frame: Frame): void;
+  cancel(node: number, callId: number): void;
+}
+
+/**
+ * The coordinator's model. Calls that return a promise run in order on one native thread.
+ * The cache's and the cluster's methods need at least one sharded layer.
+ */
+export interface Engine extends Vocabulary, ExpertCache {
+  load(options: EngineOptions): Promise<void>;
+  /** If it fails, its sequences are rolled back to where they were. */
+  step(entries: StepEntry[], wantLogits: boolean): Promise<StepResult>;
+  /** Forgets a sequence from `position` on, and returns its length: 0 if a recurrent model had to forget it all. */
+  rollback(sequence: number, position: number): Promise<number>;
+  setSampler(sequence: number, sampling: Sampling, history: number[]): Promise<void>;
+  /** Fails the load or the step that is under way. */
+  cancel(): void;
+  dispose(): Promise<void>;
+
+  /** A sharded layer's maths, for workers. */
+  stepsOf(layer: number): Step[];
+  useOwners(layers: { index: number; owners: number[][] }[]): Promise<void>;
+  /** Any change ends the calls that were in flight to that node. */
+  setLinked(node: number, linked: boolean, wantsHints: boolean): void;
+  /** `rows` is null if the worker could not answer. */
+  deliver(node: number, callId: number, rows: Uint8Array | null, wantsHints: boolean): void;
+}
