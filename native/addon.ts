@@ -5,8 +5,8 @@ import type { ExpertHash } from "../core/ids.js";
 import { log } from "../core/log.js";
 import type { Carrier, Engine, ModelOptions, Probe } from "./engine.js";
 import { runtimeDir } from "./locations.js";
-import type { StoredRows } from "./stored-rows.js";
 import type { Share } from "./share.js";
+import type { StoredRows } from "./stored-rows.js";
 
 export const BACKEND_CHOICES = ["auto", "cpu", "metal", "cuda", "vulkan"] as const;
 export type BackendChoice = (typeof BACKEND_CHOICES)[number];
@@ -27,7 +27,12 @@ export interface Addon {
   initialize(libraryDir: string, verbose: boolean): void;
   describeDevice(backend: BackendChoice): Device;
   /** Bytes of weights a second with one row for each expert, and bytes times rows with many. Takes half a second. */
-  measureCompute(backend: BackendChoice, threads: number): Promise<{ decodeBytesPerSec: number; prefillBytesPerSec: number }>;
+  measureCompute(
+    backend: BackendChoice,
+    threads: number,
+  ): Promise<{ decodeBytesPerSec: number; prefillBytesPerSec: number }>;
+  /** Physical cores, without the efficiency ones. */
+  computeCores(): number;
   loadProbe(options: ModelOptions): Promise<Probe>;
   createEngine(carrier: Carrier): Engine;
   createShare(): Share;

@@ -30,14 +30,21 @@ export function systemMemory(): SystemMemory {
 }
 
 /**
- * What `auto` gives to weights. A cache that the system has to compress is far slower than a smaller one, so a tenth
- * of the memory (1 to 4 GiB, and at most half of what is available) stays free. `heldBytes` is what this process has
- * taken for weights already, which neither the system nor the device counts as free.
+ * What `auto` leaves free: a tenth of the memory (1 to 4 GiB), and at most half of what is available.
+ * A cache that the system has to compress is far slower than a smaller one.
+ */
+export function headroomBytes({ totalBytes, availableBytes }: SystemMemory): number {
+  return Math.min(Math.max(GiB, totalBytes / 10), 4 * GiB, availableBytes / 2);
+}
+
+/**
+ * What `auto` gives to weights. `heldBytes` is what this process has taken for weights already, which neither the
+ * system nor the device counts as free.
  */
 export function autoBudgetBytes(device: Device, heldBytes = 0, memory: SystemMemory = systemMemory()): number {
   const onDevice = device.freeBytes + heldBytes - Math.max(256 * MiB, device.totalBytes / 20);
   const available = memory.availableBytes + heldBytes;
-  const inMemory = available - Math.min(Math.max(GiB, memory.totalBytes / 10), 4 * GiB, available / 2);
+  const inMemory = available - headroomBytes({ ...memory, availableBytes: available });
   if (device.backend === "cpu") return Math.floor(inMemory);
   return Math.max(0, Math.floor(device.hasOwnMemory ? onDevice : Math.min(onDevice, inMemory)));
 }

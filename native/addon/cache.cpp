@@ -11,11 +11,17 @@ Part readPart(Field part) {
 }
 
 Layer readLayer(Field layer) {
-  return {layer["index"], layer["expertCount"], layer["expertsUsed"], layer["parts"].map(readPart), {}, layer["experts"].list<int>()};
+  return {layer["index"],
+          layer["expertCount"],
+          layer["expertsUsed"],
+          layer["parts"].map(readPart),
+          {},
+          layer["experts"].list<int>()};
 }
 
 CacheOptions readCacheOptions(Field options, bool servesAll) {
-  return {options["budgetBytes"], options["policy"], options["capacity"], options["prefetchWidth"], options["readers"], servesAll};
+  return {options["budgetBytes"],   options["policy"],  options["capacity"],
+          options["prefetchWidth"], options["readers"], servesAll};
 }
 
 Napi::Object toObject(Napi::Env env, const Counters& counters) {
@@ -53,7 +59,8 @@ void addCacheMethods(Napi::Object object, EngineThread& thread, std::function<Ex
   });
   exportFunction(object, "fill", [node](Info info) { node().fill(Field(info[0]).list<uint32_t>()); });
   exportFunction(object, "hotSet", [node](Info info) { return toArray(info.Env(), node().hotSet()); });
-  exportFunction(object, "auditSlots", [node](Info info) { return Napi::Number::New(info.Env(), node().auditSlots()); });
+  exportFunction(object, "auditSlots",
+                 [node](Info info) { return Napi::Number::New(info.Env(), node().auditSlots()); });
   exportFunction(object, "shrink", [node, &thread](Info info) {
     return thread.run(info.Env(), [&cache = node(), bytes = Field(info[0]).as<size_t>()]() -> Result {
       cache.shrink(bytes);

@@ -25,7 +25,9 @@ auto guarded(Napi::Env env, Body&& body) {
 /// Adds a function to an object. It may return nothing.
 template <typename Function>
 void exportFunction(Napi::Object object, const char* name, Function function) {
-  auto call = [function](const Napi::CallbackInfo& info) { return guarded(info.Env(), [&] { return function(info); }); };
+  auto call = [function](const Napi::CallbackInfo& info) {
+    return guarded(info.Env(), [&] { return function(info); });
+  };
   object.Set(name, Napi::Function::New(object.Env(), call, name));
 }
 

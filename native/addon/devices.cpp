@@ -3,6 +3,7 @@
 #include "backend/ggml-log.h"
 #include "bindings.h"
 #include "calls.h"
+#include "common.h"
 #include "experts/compute-rate.h"
 #include "fields.h"
 
@@ -46,6 +47,9 @@ void bindDevices(Napi::Object exports) {
   exportFunction(exports, "initialize", initialize);
   exportFunction(exports, "describeDevice", describeDevice);
   exportFunction(exports, "measureCompute", measure);
+  exportFunction(exports, "computeCores", [](const Napi::CallbackInfo& info) {
+    return Napi::Number::New(info.Env(), common_cpu_get_num_math());
+  });
 }
 
 }  // namespace titan::addon

@@ -1,5 +1,7 @@
 #include "engine-thread.h"
 
+#include <utility>
+
 #include "base/error.h"
 
 namespace titan::addon {

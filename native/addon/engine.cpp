@@ -1,5 +1,7 @@
 // `Engine` of native/engine.ts: the coordinator's model.
+#include <algorithm>
 #include "bindings.h"
+
 #include "cache.h"
 #include "session-options.h"
 #include "steps.h"
@@ -47,7 +49,9 @@ Transport transportOf(State& state) {
     state.carrier.Get(method).As<Napi::Function>().Call({Napi::Number::New(argument.Env(), node), argument});
   };
   return {[&state, call](int node, Frame frame) {
-            state.thread.post([=, frame = std::make_shared<Frame>(std::move(frame))](Napi::Env env) { call("send", node, toObject(env, *frame)); });
+            state.thread.post([=, frame = std::make_shared<Frame>(std::move(frame))](Napi::Env env) {
+              call("send", node, toObject(env, *frame));
+            });
           },
           [&state, call](int node, uint32_t callId) {
             state.thread.post([=](Napi::Env env) { call("cancel", node, Napi::Number::New(env, callId)); });
@@ -63,25 +67,27 @@ Napi::Promise load(State& state, Info info) {
 
 Napi::Promise step(State& state, Info info) {
   std::vector<StepEntry> entries = Field(info[0]).map([](Field entry) {
-    return StepEntry{entry["sequence"], entry["position"], entry["tokens"].list<llama_token>(), entry["outputs"], entry["sample"]};
+    return StepEntry{entry["sequence"], entry["position"], entry["tokens"].list<llama_token>(), entry["outputs"],
+                     entry["sample"]};
   });
   state.cancelled = false;
-  return state.thread.run(info.Env(), [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>()]() -> Result {
-    auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
-    Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
-    Guesser::Recall recall = session.local() ? session.guesser()->recall() : Guesser::Recall{};
-    return [=](Napi::Env env) {
-      Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
-      Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
-      std::ranges::copy(result->logits, logits.Data());
-      object["sampled"] = toArray(env, result->sampled), object["logits"] = logits;
-      object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
-      dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
-      dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);
-      dispatch["guessedRight"] = recall.guessed, dispatch["guessedFor"] = recall.used;
-      return object;
-    };
-  });
+  return state.thread.run(
+      info.Env(), [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>()]() -> Result {
+        auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
+        Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
+        Guesser::Recall recall = session.local() ? session.guesser()->recall() : Guesser::Recall{};
+        return [=](Napi::Env env) {
+          Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
+          Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
+          std::ranges::copy(result->logits, logits.Data());
+          object["sampled"] = toArray(env, result->sampled), object["logits"] = logits;
+          object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
+          dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
+          dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);
+          dispatch["guessedRight"] = recall.guessed, dispatch["guessedFor"] = recall.used;
+          return object;
+        };
+      });
 }
 
 void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
@@ -93,11 +99,13 @@ void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
     });
   });
   exportFunction(engine, "setSampler", [state](Info info) {
-    return state->thread.run(info.Env(), [&session = state->loaded(), sequence = Field(info[0]).as<int>(), params = readSampling(info[1]),
-                                          history = Field(info[2]).list<llama_token>()]() -> Result {
-      session.setSampler(sequence, params, history);
-      return nothing;
-    });
+    return state->thread.run(
+        info.Env(),
+        [&session = state->loaded(), sequence = Field(info[0]).as<int>(), params = readSampling(info[1]),
+         history = Field(info[2]).list<llama_token>()]() -> Result {
+          session.setSampler(sequence, params, history);
+          return nothing;
+        });
   });
 }
 
@@ -122,7 +130,9 @@ void addClusterMethods(Napi::Object engine, std::shared_ptr<State> state) {
   exportFunction(engine, "deliver", [state](Info info) {
     Field rows = info[2];
     if (!state->ready) return;
-    state->sharded().calls()->deliver(Field(info[0]), Field(info[1]), rows.present() ? std::optional(rows.bytes<uint8_t>()) : std::nullopt, Field(info[3]));
+    state->sharded().calls()->deliver(Field(info[0]), Field(info[1]),
+                                      rows.present() ? std::optional(rows.bytes<uint8_t>()) : std::nullopt,
+                                      Field(info[3]));
   });
 }
 
@@ -142,7 +152,9 @@ Napi::Value createEngine(Info info) {
     state->ready = false;
     return state->thread.run(call.Env(), [&self = *state]() -> Result {
       self.session.reset();
-      return [&self](Napi::Env env) { return self.ready = false, self.carrier.Reset(), self.thread.stop(), env.Undefined(); };
+      return [&self](Napi::Env env) {
+        return self.ready = false, self.carrier.Reset(), self.thread.stop(), env.Undefined();
+      };
     });
   });
   addSequenceMethods(engine, state);

@@ -15,15 +15,16 @@ Napi::Value toProbe(Napi::Env env, std::shared_ptr<Model> loaded) {
   addVocabularyMethods(probe, model);
   exportFunction(probe, "dispose", [slot](Info) { slot->reset(); });
   exportFunction(probe, "predictMemory", [model](Info info) {
-    return runOnPool(info.Env(), Napi::Object::New(info.Env()), [held = model(), context = readContextOptions(info[0])]() -> Result {
-      return [use = held->predictMemory(context)](Napi::Env loop) {
-        Napi::Object result = Napi::Object::New(loop);
-        result["denseBytes"] = double(use.weightBytes);
-        result["kvBytes"] = double(use.kvBytes);
-        result["activationBytes"] = double(use.activationBytes);
-        return result;
-      };
-    });
+    return runOnPool(info.Env(), Napi::Object::New(info.Env()),
+                     [held = model(), context = readContextOptions(info[0])]() -> Result {
+                       return [use = held->predictMemory(context)](Napi::Env loop) {
+                         Napi::Object result = Napi::Object::New(loop);
+                         result["denseBytes"] = double(use.weightBytes);
+                         result["kvBytes"] = double(use.kvBytes);
+                         result["activationBytes"] = double(use.activationBytes);
+                         return result;
+                       };
+                     });
   });
   return probe;
 }

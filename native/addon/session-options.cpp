@@ -21,7 +21,8 @@ ShardOptions readShards(Field layers, Field given) {
   shards.layers = layers.map([&](Field layer) {
     shards.extents[layer["index"]] = layer["parts"].map(readExtent);
     if (Field router = layer["router"]; router.present()) {
-      shards.routers[layer["index"]] = {*readMatrix(router["weights"]), readMatrix(router["bias"]), readMatrix(router["selectionBias"])};
+      shards.routers[layer["index"]] = {*readMatrix(router["weights"]), readMatrix(router["bias"]),
+                                        readMatrix(router["selectionBias"])};
     }
     return readLayer(layer);
   });
@@ -32,7 +33,11 @@ ShardOptions readShards(Field layers, Field given) {
 
 ModelOptions readModelOptions(Field given) {
   using Weights = ModelOptions::Weights;
-  ModelOptions options{given["paths"].list<std::string>(), given["backend"], given["stock"].as<bool>() ? Weights::Stock : Weights::Locked, given["repack"], {}};
+  ModelOptions options{given["paths"].list<std::string>(),
+                       given["backend"],
+                       given["stock"].as<bool>() ? Weights::Stock : Weights::Locked,
+                       given["repack"],
+                       {}};
   for (Field layer : given["shardedLayers"].map([](Field item) { return item; })) {
     uint32_t part = 0;
     for (const std::string& name : layer["parts"].map([](Field item) { return item["name"].as<std::string>(); })) {
@@ -47,7 +52,8 @@ ContextOptions readContextOptions(Field given) {
 }
 
 SessionOptions readSessionOptions(Field given) {
-  SessionOptions options{readModelOptions(given), readContextOptions(given["context"]), given["spin"], given["cache"]["pageCache"], {}};
+  SessionOptions options{
+      readModelOptions(given), readContextOptions(given["context"]), given["spin"], given["cache"]["pageCache"], {}};
   if (!options.model.absentTensors.empty()) options.shards = readShards(given["shardedLayers"], given);
   return options;
 }

@@ -37,17 +37,21 @@ Napi::Promise load(State& state, Info info) {
     Layer layer = readLayer(given);
     layer.program = readSteps(given["steps"]);
     std::vector<std::string> names = given["hashes"].list<std::string>();
-    if (names.size() != layer.owned.size()) throw Error("invalid_input", "layer ", layer.index, " needs a hash for each expert");
+    if (names.size() != layer.owned.size())
+      throw Error("invalid_input", "layer ", layer.index, " needs a hash for each expert");
     for (size_t i = 0; i < names.size(); i++) hashes[{layer.index, layer.owned[i]}] = names[i];
     return layer;
   });
   StoreSource source(options["objectsDir"], std::move(hashes), options["cache"]["pageCache"]);
-  return state.thread.run(info.Env(), [&state, layers, source, cache = readCacheOptions(options["cache"], false),
-                                       device = findDevice(options["backend"]), threads = options["threads"].as<int>()]() -> Result {
-    state.threads = std::make_unique<CpuThreads>(threads, false);
-    state.node = std::make_unique<ExpertNode>(layers, std::make_unique<StoreSource>(source), cache, device, *state.threads);
-    return [&state](Napi::Env env) { return state.ready = true, env.Undefined(); };
-  });
+  return state.thread.run(
+      info.Env(),
+      [&state, layers, source, cache = readCacheOptions(options["cache"], false),
+       device = findDevice(options["backend"]), threads = options["threads"].as<int>()]() -> Result {
+        state.threads = std::make_unique<CpuThreads>(threads, false);
+        state.node =
+            std::make_unique<ExpertNode>(layers, std::make_unique<StoreSource>(source), cache, device, *state.threads);
+        return [&state](Napi::Env env) { return state.ready = true, env.Undefined(); };
+      });
 }
 
 Frame readFrame(Field given) {
@@ -69,21 +73,23 @@ Napi::Promise serve(State& state, Info info) {
   Flag cancelled = std::make_shared<std::atomic<bool>>(false);
   std::erase_if(state.cancelFlags, [](const auto& entry) { return entry.second.expired(); });
   state.cancelFlags[Field(info[1])] = cancelled;
-  return state.thread.run(info.Env(), [&node, frame, cancelled, tokens = Field(info[2]).as<double>(), startMs = nowMs()]() -> Result {
-    node.advance(tokens);
-    if (!frame->pairs.empty() && nowMs() - startMs > frame->timeLeftMs) throw Error("cancelled", "the call's deadline passed while it waited");
-    auto rows = std::make_shared<std::vector<uint8_t>>(serveFrame(node, *frame, *cancelled));
-    return [rows, status = node.status(), changes = node.takeChanges(), busyMs = nowMs() - startMs](Napi::Env env) {
-      Napi::Object reply = Napi::Object::New(env);
-      reply["rows"] = toBuffer(env, *rows);
-      reply["busyMs"] = busyMs;
-      reply["counters"] = toObject(env, status.counters);
-      reply["loaded"] = toArray(env, changes.loaded);
-      reply["evicted"] = toArray(env, changes.evicted);
-      reply["wantsHints"] = status.wantsHints;
-      return reply;
-    };
-  });
+  return state.thread.run(
+      info.Env(), [&node, frame, cancelled, tokens = Field(info[2]).as<double>(), startMs = nowMs()]() -> Result {
+        node.advance(tokens);
+        if (!frame->pairs.empty() && nowMs() - startMs > frame->timeLeftMs)
+          throw Error("cancelled", "the call's deadline passed while it waited");
+        auto rows = std::make_shared<std::vector<uint8_t>>(serveFrame(node, *frame, *cancelled));
+        return [rows, status = node.status(), changes = node.takeChanges(), busyMs = nowMs() - startMs](Napi::Env env) {
+          Napi::Object reply = Napi::Object::New(env);
+          reply["rows"] = toBuffer(env, *rows);
+          reply["busyMs"] = busyMs;
+          reply["counters"] = toObject(env, status.counters);
+          reply["loaded"] = toArray(env, changes.loaded);
+          reply["evicted"] = toArray(env, changes.evicted);
+          reply["wantsHints"] = status.wantsHints;
+          return reply;
+        };
+      });
 }
 
 Napi::Value createShare(Info info) {

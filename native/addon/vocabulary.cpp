@@ -10,7 +10,8 @@ using Info = const Napi::CallbackInfo&;
 
 llama_token readToken(const Model& model, Field given) {
   int64_t token = given;
-  if (token < 0 || token >= llama_vocab_n_tokens(model.vocabulary())) throw Error("invalid_input", "there is no token ", token);
+  if (token < 0 || token >= llama_vocab_n_tokens(model.vocabulary()))
+    throw Error("invalid_input", "there is no token ", token);
   return llama_token(token);
 }
 
@@ -21,9 +22,10 @@ void addVocabularyMethods(Napi::Object object, std::function<std::shared_ptr<Mod
     return Napi::Number::New(info.Env(), llama_vocab_n_tokens(model()->vocabulary()));
   });
   exportFunction(object, "tokenize", [model](Info info) {
-    return runOnPool(info.Env(), Napi::Object::New(info.Env()), [held = model(), text = Field(info[0]).as<std::string>()]() -> Result {
-      return [tokens = held->tokenize(text)](Napi::Env env) { return toArray(env, tokens); };
-    });
+    return runOnPool(info.Env(), Napi::Object::New(info.Env()),
+                     [held = model(), text = Field(info[0]).as<std::string>()]() -> Result {
+                       return [tokens = held->tokenize(text)](Napi::Env env) { return toArray(env, tokens); };
+                     });
   });
   exportFunction(object, "piece", [model](Info info) {
     std::string piece = common_token_to_piece(model()->vocabulary(), readToken(*model(), info[0]), false);
@@ -33,14 +35,15 @@ void addVocabularyMethods(Napi::Object object, std::function<std::shared_ptr<Mod
     return Napi::Boolean::New(info.Env(), llama_vocab_is_eog(model()->vocabulary(), readToken(*model(), info[0])));
   });
   exportFunction(object, "applyChatTemplate", [model](Info info) {
-    return runOnPool(info.Env(), Napi::Object::New(info.Env()), [held = model(), json = Field(info[0]).as<std::string>()]() -> Result {
-      return [chat = held->applyChatTemplate(json)](Napi::Env env) {
-        Napi::Object result = Napi::Object::New(env);
-        result["prompt"] = chat.prompt;
-        result["stops"] = toArray(env, chat.additional_stops);
-        return result;
-      };
-    });
+    return runOnPool(info.Env(), Napi::Object::New(info.Env()),
+                     [held = model(), json = Field(info[0]).as<std::string>()]() -> Result {
+                       return [chat = held->applyChatTemplate(json)](Napi::Env env) {
+                         Napi::Object result = Napi::Object::New(env);
+                         result["prompt"] = chat.prompt;
+                         result["stops"] = toArray(env, chat.additional_stops);
+                         return result;
+                       };
+                     });
   });
 }
 

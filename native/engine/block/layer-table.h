@@ -43,7 +43,9 @@ class LayerTable {
     }
     return firstKeys_[ordinal] + int(expert);
   }
-  int ordinalOfKey(ExpertKey key) const { return int(std::ranges::upper_bound(firstKeys_, key) - firstKeys_.begin()) - 1; }
+  int ordinalOfKey(ExpertKey key) const {
+    return int(std::ranges::upper_bound(firstKeys_, key) - firstKeys_.begin()) - 1;
+  }
   const Layer& layerOf(ExpertKey key) const { return layers_[ordinalOfKey(key)]; }
   int expertOf(ExpertKey key) const { return key - firstKeys_[ordinalOfKey(key)]; }
 

@@ -64,7 +64,9 @@ int64_t widthOf(const Step& step, const Layer& layer, const std::vector<int64_t>
 int64_t rowWidth(const Layer& layer) { return layer.parts[layer.program[1].arg].columns; }
 
 void validateLayer(const Layer& layer) {
-  auto refuse = [&](auto... why) { throw Error("unsupported", "the expert block of layer ", layer.index, " ", why...); };
+  auto refuse = [&](auto... why) {
+    throw Error("unsupported", "the expert block of layer ", layer.index, " ", why...);
+  };
   if (layer.index < 0 || layer.index > kMaxLayerIndex) refuse("is past layer ", kMaxLayerIndex);
   if (layer.expertsUsed < 1 || layer.expertsUsed > layer.expertCount || layer.expertCount > kMaxExperts) {
     refuse("uses ", layer.expertsUsed, " of ", layer.expertCount, " experts; the limit is ", kMaxExperts);

@@ -16,7 +16,10 @@ constexpr double kOnceWarm = 2;
 SlotCache::SlotCache(const LayerTable& table, const ArenaPlan& plan, std::unique_ptr<Policy> policy)
     : policy_(std::move(policy)), heapPositions_(table.keyCount()) {
   for (const Pool& pool : plan.pools) {
-    pools_.push_back({pool.slotBytes, std::vector<ExpertKey>(pool.slots, kNobody), {}, EvictionHeap(&heapPositions_),
+    pools_.push_back({pool.slotBytes,
+                      std::vector<ExpertKey>(pool.slots, kNobody),
+                      {},
+                      EvictionHeap(&heapPositions_),
                       EvictionHeap(&heapPositions_)});
     for (int slot = 0; slot < pool.slots; slot++) pools_.back().free.insert(pools_.back().free.end(), slot);
   }

@@ -1,5 +1,6 @@
 #include "cluster/calls.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/clock.h"
@@ -13,7 +14,8 @@ void Calls::setLinked(int node, bool linked, bool wantsHints) {
   std::lock_guard lock(mutex_);
   nodes_.at(node) = {linked, wantsHints};
   // Whatever was sent on the old stream will never be answered.
-  std::erase_if(calls_, [&](auto& entry) { return entry.second.node == node && entry.second.state == Call::State::GivenUp; });
+  std::erase_if(calls_,
+                [&](auto& entry) { return entry.second.node == node && entry.second.state == Call::State::GivenUp; });
   for (auto& [id, call] : calls_) {
     if (call.node == node) call.state = Call::State::Ended;
   }
@@ -30,7 +32,8 @@ void Calls::deliver(int node, uint32_t callId, std::optional<std::vector<uint8_t
   worker.wantsHints = wantsHints;
   if (call.state == Call::State::GivenUp) {
     // With no detour noted, it is still under way, and so slower than this reply.
-    if (rows) worker.patience.answeredLate(call.phase, call.pairs, elapsedMs, call.detourMs ? call.detourMs : elapsedMs, now);
+    if (rows)
+      worker.patience.answeredLate(call.phase, call.pairs, elapsedMs, call.detourMs ? call.detourMs : elapsedMs, now);
     worker.overdue--;
     calls_.erase(found);
     return;
@@ -63,7 +66,12 @@ uint32_t Calls::start(int node, Frame frame) {
     double waitMs = hedge_ ? nodes_[node].patience.hedgeAfterMs(frame.phase, pairs) : deadlineMs;
     frame.callId = ++lastCallId_ ? lastCallId_ : ++lastCallId_;
     frame.timeLeftMs = uint32_t(deadlineMs);
-    calls_[frame.callId] = {node, frame.phase, pairs, now, now + waitMs, 0,
+    calls_[frame.callId] = {node,
+                            frame.phase,
+                            pairs,
+                            now,
+                            now + waitMs,
+                            0,
                             nodes_[node].linked ? Call::State::Waiting : Call::State::Ended};
   }
   uint32_t callId = frame.callId;
@@ -77,7 +85,8 @@ Calls::Ended Calls::waitForOne(const std::atomic<bool>& cancelled) {
     double now = nowMs(), wakeMs = now + 1000;
     for (auto& [id, call] : calls_) {
       if (call.state == Call::State::Ended) {
-        Ended ended{id, std::move(call.rows)};
+        Ended ended{id, {}};
+        ended.rows.swap(call.rows);
         calls_.erase(ended.callId);
         return ended;
       }

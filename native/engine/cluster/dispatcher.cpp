@@ -1,5 +1,6 @@
 #include "cluster/dispatcher.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/clock.h"
@@ -49,7 +50,12 @@ void Dispatcher::serve(const Block& block, const std::atomic<bool>& cancelled) {
   double startMs = nowMs();
   // A worker may add up a row's results only if the model would have.
   bool summable = block.weighted || block.pairs.back().row + 1 == block.pairs.size();
-  Round round{block, size_t(rowWidth(local_.table().at(block.layer))), summable ? codec_ : Codec::Exact, cancelled, calls_.workers(), {}};
+  Round round{block,
+              size_t(rowWidth(local_.table().at(block.layer))),
+              summable ? codec_ : Codec::Exact,
+              cancelled,
+              calls_.workers(),
+              {}};
   round.workers[0] = {true, local_.status().wantsHints};
   bool hintsWanted = std::ranges::any_of(round.workers, [](auto worker) { return worker.usable && worker.wantsHints; });
   Hints hints = guesser_.observe(block.layer, phase_, block.rows, round.width, block.pairs, hintsWanted);
@@ -100,20 +106,23 @@ void Dispatcher::route(Round& round, const std::vector<int>& pairs, const Hints&
     if (pairsOf[node].empty() && hintsOf[node].experts.empty()) continue;
     Frame frame = pack(round, pairsOf[node]);
     frame.hints = std::move(hintsOf[node]);
-    if (uint32_t callId = calls_.start(node, std::move(frame))) round.inFlight[callId] = {node, std::move(pairsOf[node])};
+    if (uint32_t callId = calls_.start(node, std::move(frame)))
+      round.inFlight[callId] = {node, std::move(pairsOf[node])};
   }
   if (!pairsOf[0].empty() || !hintsOf[0].experts.empty()) computeHere(round, pairsOf[0], hintsOf[0]);
 }
 
 Frame Dispatcher::pack(const Round& round, const std::vector<int>& pairs) const {
-  Frame frame{.epoch = epoch_, .tokenClock = tokenClock_, .layer = round.block.layer, .phase = phase_, .codec = round.codec};
+  Frame frame{
+      .epoch = epoch_, .tokenClock = tokenClock_, .layer = round.block.layer, .phase = phase_, .codec = round.codec};
   size_t rowBytes = encodedRowBytes(round.codec, round.width);
   uint32_t rowCount = 0;
   for (size_t i = 0; i < pairs.size(); i++) {
     const Pair& pair = round.block.pairs[pairs[i]];
     if (round.startsRow(pairs, i)) {
       frame.rows.resize(++rowCount * rowBytes);
-      encodeRow(round.codec, round.block.rows + pair.row * round.width, round.width, &frame.rows[(rowCount - 1) * rowBytes]);
+      encodeRow(round.codec, round.block.rows + pair.row * round.width, round.width,
+                &frame.rows[(rowCount - 1) * rowBytes]);
     }
     frame.pairs.push_back({rowCount - 1, pair.expert, pair.weight});
   }

@@ -1,5 +1,6 @@
 #include "cluster/frame.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "block/program.h"
@@ -13,7 +14,8 @@ constexpr size_t kMaxResultBytes = size_t{255} << 20;
 }  // namespace
 
 std::vector<uint8_t> serveFrame(ExpertNode& node, const Frame& frame, const std::atomic<bool>& cancelled) {
-  if (frame.pairs.empty()) return node.run({frame.layer, frame.phase, nullptr, {}, {}}, frame.hints, cancelled), std::vector<uint8_t>();
+  if (frame.pairs.empty())
+    return node.run({frame.layer, frame.phase, nullptr, {}, {}}, frame.hints, cancelled), std::vector<uint8_t>();
 
   const size_t width = rowWidth(node.table().at(frame.layer)), rowBytes = encodedRowBytes(frame.codec, width);
   const size_t rowCount = frame.rows.size() / rowBytes, pairCount = frame.pairs.size();
@@ -26,7 +28,8 @@ std::vector<uint8_t> serveFrame(ExpertNode& node, const Frame& frame, const std:
                 " that one frame may have");
   }
   for (const Pair& pair : frame.pairs) {
-    if (pair.row >= rowCount) throw Error("invalid_input", "row ", pair.row, " is out of range: the frame has ", rowCount);
+    if (pair.row >= rowCount)
+      throw Error("invalid_input", "row ", pair.row, " is out of range: the frame has ", rowCount);
   }
 
   std::vector<float> rows(rowCount * width);

@@ -14,7 +14,10 @@ constexpr double kMeasureMs = 150;
 
 Layer swigluLayer() {
   Part in{GGML_TYPE_Q8_0, kWidth, kHidden}, out{GGML_TYPE_Q8_0, kHidden, kWidth};
-  Program program{{Op::Input}, {Op::MatMul, 0, -1, 0}, {Op::MatMul, 0, -1, 1}, {Op::Glu, 1, 2, GGML_GLU_OP_SWIGLU},
+  Program program{{Op::Input},
+                  {Op::MatMul, 0, -1, 0},
+                  {Op::MatMul, 0, -1, 1},
+                  {Op::Glu, 1, 2, GGML_GLU_OP_SWIGLU},
                   {Op::MatMul, 3, -1, 2}};
   return {0, kSlots, kUsed, {in, in, out}, program, {}};
 }
@@ -23,7 +26,8 @@ double bytesPerSec(Kernel& kernel, const Layer& layer, const Bank& bank, int row
   std::vector<float> input(rows * kWidth, 0.5f), output(kUsed * rows * kWidth);
   std::vector<Pair> pairs;
   std::vector<float*> results;
-  for (int i = 0; i < kUsed * rows; i++) pairs.push_back({uint32_t(i % rows), 0, 1}), results.push_back(&output[i * kWidth]);
+  for (int i = 0; i < kUsed * rows; i++)
+    pairs.push_back({uint32_t(i % rows), 0, 1}), results.push_back(&output[i * kWidth]);
   std::vector<int> order(pairs.size());
   std::iota(order.begin(), order.end(), 0);
 

@@ -1,6 +1,7 @@
 // The life of one batch in an ExpertNode: lease, read, compute, release.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/clock.h"
 #include "experts/expert-node.h"
@@ -148,7 +149,8 @@ void ExpertNode::computeAsTheyLand(const Batch& batch, std::vector<Need>& needs,
     ready.clear(), tasks.clear();
     for (Need& need : needs) {
       if (need.stage == Need::Stage::Unissued || need.stage == Need::Stage::Done) continue;
-      if (std::exception_ptr failure = cache_.state(need.key) == State::Absent ? loader_.takeFailure(need.key) : nullptr) {
+      if (std::exception_ptr failure =
+              cache_.state(need.key) == State::Absent ? loader_.takeFailure(need.key) : nullptr) {
         std::rethrow_exception(failure);
       }
       if (cache_.state(need.key) != State::Resident) continue;

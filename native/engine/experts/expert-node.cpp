@@ -1,6 +1,7 @@
 #include "experts/expert-node.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "block/program.h"
 
@@ -98,7 +99,8 @@ ExpertNode::Changes ExpertNode::takeChanges() {
   std::lock_guard lock(loader_.mutex);
   Changes changes;
   for (ExpertKey key : cache_.takeChanges()) {
-    (cache_.state(key) == SlotCache::State::Resident ? changes.loaded : changes.evicted).push_back(table_.publicId(key));
+    (cache_.state(key) == SlotCache::State::Resident ? changes.loaded : changes.evicted)
+        .push_back(table_.publicId(key));
   }
   return changes;
 }

@@ -54,7 +54,8 @@ void Kernel::run(const Layer& layer, const Batch& batch, std::span<Task> tasks) 
       runGraph(layer, batch, segments);
       segments.clear(), graphPairs = 0;
     }
-    if (segments.empty() || segments.back().tasks[0].place.bank != task.place.bank) segments.push_back({{&task, &task}});
+    if (segments.empty() || segments.back().tasks[0].place.bank != task.place.bank)
+      segments.push_back({{&task, &task}});
     Segment& segment = segments.back();
     segment.tasks = {segment.tasks.data(), segment.tasks.size() + 1};
     segment.pairCount += pairs, graphPairs += pairs;
@@ -72,12 +73,14 @@ void Kernel::runGraph(const Layer& layer, const Batch& batch, std::vector<Segmen
     // One row with its k distinct experts, or else k = 1 and a copy of the row for each pair. No other shape is safe:
     // Metal has batch kernels only for some k, and gives wrong rows if a slot repeats within a row.
     auto rowOf = [&](const Task& task) { return batch.pairs[task.pairs[0]].row; };
-    bool oneRow = std::ranges::all_of(
-        segment.tasks, [&](const Task& task) { return task.pairs.size() == 1 && rowOf(task) == rowOf(segment.tasks[0]); });
+    bool oneRow = std::ranges::all_of(segment.tasks, [&](const Task& task) {
+      return task.pairs.size() == 1 && rowOf(task) == rowOf(segment.tasks[0]);
+    });
     int rows = oneRow ? 1 : segment.pairCount;
     segment.input = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, int64_t(width), 1, rows);
     segment.slots = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, segment.pairCount / rows, rows);
-    segment.output = buildProgram(ctx, layer.program, segment.tasks[0].place.bank->tensors(), segment.input, segment.slots);
+    segment.output =
+        buildProgram(ctx, layer.program, segment.tasks[0].place.bank->tensors(), segment.input, segment.slots);
     ggml_set_input(segment.input), ggml_set_input(segment.slots), ggml_set_output(segment.output);
     ggml_build_forward_expand(graph, segment.output);
   }

@@ -1,6 +1,7 @@
 #include "experts/loader.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/clock.h"
 

@@ -20,7 +20,10 @@ enum class Stage { Outside, Weights, Hidden, Output, Weighted };
 /// Longer than any block. It bounds the walk back through the dense graph.
 constexpr int kMaxDepth = 12;
 
-bool isView(const ggml_tensor* node) { return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE || node->op == GGML_OP_TRANSPOSE; }
+bool isView(const ggml_tensor* node) {
+  return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE ||
+         node->op == GGML_OP_TRANSPOSE;
+}
 
 Stage stageOf(const ggml_tensor* node, int depth = 0) {
   if (!node || depth > kMaxDepth) return Stage::Outside;

@@ -33,7 +33,7 @@ const Value* element(const ggml_tensor* tensor, int64_t i0, int64_t i1, int64_t 
 std::string patternFor(const std::map<std::string, ExpertDevice::Tensor>& tensors) {
   std::string layers;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.part == 0) layers += (layers.empty() ? "" : "|") + std::to_string(tensor.layer);
+    if (tensor.part == 0) layers.append(layers.empty() ? "" : "|").append(std::to_string(tensor.layer));
   }
   return "^blk\\.(" + layers + ")\\.ffn_(gate|up|down|gate_up)_exps\\.(weight|bias|scale)$";
 }
@@ -142,11 +142,13 @@ ggml_status ExpertDevice::compute(ggml_cgraph* split) {
         self->rows_.insert(self->rows_.end(), row, row + width);
       }
       for (int64_t j = 0; j < k; j++) {
-        self->pairs_.push_back({uint32_t(token * rowsPerToken + j % rowsPerToken), *element<uint32_t>(graph.ids, j, token, 0),
+        self->pairs_.push_back({uint32_t(token * rowsPerToken + j % rowsPerToken),
+                                *element<uint32_t>(graph.ids, j, token, 0),
                                 graph.weights ? *element<float>(graph.weights, 0, j, token) : 1.0f});
       }
     }
-    self->serve({first->layer, self->rows_.data(), self->pairs_, graph.weights != nullptr, static_cast<float*>(graph.output->data)});
+    self->serve({first->layer, self->rows_.data(), self->pairs_, graph.weights != nullptr,
+                 static_cast<float*>(graph.output->data)});
     return GGML_STATUS_SUCCESS;
   } catch (...) {
     self->failure_ = std::current_exception();

@@ -15,7 +15,8 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled) : 
   params.n_gpu_layers = isCpu(device_) ? 0 : -1;
   params.use_extra_bufts = options.repack;
   params.no_alloc = options.weights == Weights::None;
-  if (options.weights != Weights::Stock) params.load_mode = params.no_alloc ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MLOCK;
+  if (options.weights != Weights::Stock)
+    params.load_mode = params.no_alloc ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MLOCK;
   params.progress_callback = [](float, void* flag) { return !*static_cast<const std::atomic<bool>*>(flag); };
   params.progress_callback_user_data = const_cast<std::atomic<bool>*>(&cancelled);
   if (!options.absentTensors.empty()) {
@@ -43,7 +44,8 @@ llama_context_ptr Model::makeContext(const ContextOptions& options) const {
   params.kv_unified = true;
   llama_context_ptr context(llama_init_from_model(get(), params));
   std::string errors = takeGgmlErrors();
-  if (!context) throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
+  if (!context)
+    throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
   return context;
 }
 
@@ -57,7 +59,8 @@ MemoryUse Model::predictMemory(const ContextOptions& options) const {
 }
 
 std::vector<llama_token> Model::tokenize(const std::string& text) const {
-  if (llama_vocab_type(vocabulary()) == LLAMA_VOCAB_TYPE_NONE) throw Error("unsupported", "this model has no tokenizer");
+  if (llama_vocab_type(vocabulary()) == LLAMA_VOCAB_TYPE_NONE)
+    throw Error("unsupported", "this model has no tokenizer");
   return common_tokenize(vocabulary(), text, true, true);
 }
 

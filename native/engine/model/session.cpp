@@ -1,5 +1,7 @@
 #include "model/session.h"
 
+#include <algorithm>
+
 #include "backend/ggml-log.h"
 #include "base/clock.h"
 
@@ -14,7 +16,7 @@ ModelFiles openFiles(const std::vector<std::string>& paths, bool usePageCache) {
 
 /// A step is decoding if it feeds each sequence only a few tokens, and wants logits for them all.
 Phase phaseOf(const std::vector<StepEntry>& entries) {
-  constexpr int kMaxDecodeTokens = 16;
+  static constexpr int kMaxDecodeTokens = 16;
   auto decodes = [](const StepEntry& entry) {
     return int(entry.tokens.size()) <= std::clamp(entry.outputs, 1, kMaxDecodeTokens);
   };
@@ -42,7 +44,8 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
 void Session::shard(ShardOptions options, Transport transport) {
   for (Layer& layer : options.layers) layer.program = model_.experts()->programOf(layer.index);
   auto source = std::make_unique<ModelFileSource>(files_, std::move(options.extents));
-  local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(), threads_);
+  local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(),
+                                        threads_);
   std::unique_ptr<Predictor> predictor;
   if (options.predictor != "none" && options.cache.prefetchWidth != 0) {
     predictor = std::make_unique<Lookahead>(files_, options.routers, options.predictor == "inverse");
@@ -78,9 +81,11 @@ void Session::decode(const llama_batch& batch) {
   std::string errors = takeGgmlErrors();
   std::exception_ptr failure = model_.experts() ? model_.experts()->takeFailure() : nullptr;
   if (failure) std::rethrow_exception(failure);
-  if (status == 1) throw Error("context_length_exceeded", "the context of ", llama_n_ctx(context_.get()), " tokens is full");
+  if (status == 1)
+    throw Error("context_length_exceeded", "the context of ", llama_n_ctx(context_.get()), " tokens is full");
   if (status == 2) throw Error("cancelled", "interrupted");
-  if (status != 0 || !errors.empty()) throw Error(status == -1 ? "invalid_input" : "internal", "llama.cpp failed: ", errors);
+  if (status != 0 || !errors.empty())
+    throw Error(status == -1 ? "invalid_input" : "internal", "llama.cpp failed: ", errors);
   // Checked after the reads, so that bytes from a changed file never reach the caller.
   for (const auto& file : files_) file->checkUnchanged();
 }
@@ -103,7 +108,8 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
 
   if (dispatcher_) dispatcher_->beginStep(phaseOf(entries));
   try {
-    decode({int32_t(tokens.size()), tokens.data(), nullptr, positions.data(), ones.data(), sequences.data(), wanted.data()});
+    decode({int32_t(tokens.size()), tokens.data(), nullptr, positions.data(), ones.data(), sequences.data(),
+            wanted.data()});
   } catch (...) {
     for (const StepEntry& entry : entries) rollback(entry.sequence, entry.position);
     throw;

@@ -19,7 +19,8 @@ void Guesser::score(int layer, std::span<const Pair> pairs) {
   for (size_t p = 0; p < pairs.size(); p++) {
     const std::vector<uint32_t>& guesses = guesses_[p / k];
     if (guesses.empty()) continue;
-    recall_.guessed += double(std::count(guesses.begin(), guesses.begin() + std::min(k, guesses.size()), pairs[p].expert));
+    recall_.guessed +=
+        double(std::count(guesses.begin(), guesses.begin() + std::min(k, guesses.size()), pairs[p].expert));
     recall_.used++;
   }
 }

@@ -51,7 +51,10 @@ Lookahead::Lookahead(const ModelFiles& files, const std::map<int, StoredRouter>&
     size_t width = stored.weights.shape.columns, experts = stored.weights.shape.rows;
     if (width > kMaxWidth) continue;
     std::vector<float> weights = readMatrix(files, stored.weights);
-    Router router{width, std::vector<int8_t>(weights.size()), {}, readMatrix(files, stored.bias),
+    Router router{width,
+                  std::vector<int8_t>(weights.size()),
+                  {},
+                  readMatrix(files, stored.bias),
                   readMatrix(files, stored.selectionBias)};
     for (size_t e = 0; e < experts; e++) {
       router.scales.push_back(quantize({&weights[e * width], width}, 127, &router.weights[e * width]));

@@ -1,0 +1,126 @@
+import type { ServerDuplexStream } from "@grpc/grpc-js";
+import { TitanError, toTitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { filled } from "../../native/hot-set.js";
+import { ENGINE_BUILD } from "../../native/locations.js";
+import type { Share } from "../../native/share.js";
+import { toStatus } from "../../proto/calls.js";
+import type { Frame__Output as Frame } from "../../proto/generated/titan/v1/Frame.js";
+import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
+import type { ServeRequest__Output as ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
+import type { ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
+import { checkCompatible, PROTOCOL } from "../../proto/version.js";
+import type { WorkerContext } from "../context.js";
+import type { Hold } from "./hold.js";
+import type { Holds } from "./holds.js";
+
+/** A coordinator has a few frames in flight. Past this many, the stream is not read. */
+const MAX_PENDING_FRAMES = 64;
+/** Past a few half-lives, more age changes nothing. */
+const MAX_TOKENS_BETWEEN_FRAMES = 1024;
+
+export type ExpertCall = ServerDuplexStream<ServeRequest, ServeResponse>;
+
+let lastHandle = 0;
+let lastTicket = 0;
+
+/** One coordinator's stream: an Open, and then frames. A bad frame fails that call alone. */
+export class ExpertStream {
+  readonly #call: ExpertCall;
+  readonly #context: WorkerContext;
+  readonly #holds: Holds;
+  readonly #handle = ++lastHandle;
+  /** By ticket. */
+  readonly #pending = new Map<number, { callId: number; share: Share | undefined }>();
+  #state: { kind: "new" | "opening" | "ended" } | { kind: "open"; hold: Hold } = { kind: "new" };
+  #tokenClock: number | undefined;
+
+  constructor(call: ExpertCall, context: WorkerContext, holds: Holds) {
+    this.#call = call;
+    this.#context = context;
+    this.#holds = holds;
+    context.drain.on("change", this.#onDrain);
+    call.on("data", (request: ServeRequest) => this.#receive(request).catch((error: unknown) => this.#fail(error)));
+    call.on("cancelled", () => this.#leave());
+    call.on("end", () => this.#leave().then(() => call.end()));
+  }
+
+  readonly #onDrain = (draining: boolean): void => {
+    if (draining) this.#fail(new TitanError("unavailable", "it has been drained"));
+  };
+
+  async #receive({ open, frame, cancel, settle }: ServeRequest): Promise<void> {
+    const state = this.#state;
+    if (state.kind === "ended") return;
+    if (state.kind === "new" && open) return this.#open(open);
+    if (state.kind !== "open" || open) throw new TitanError("invalid_input", "a stream starts with one Open");
+    if (frame) return this.#serve(state.hold, frame);
+    if (settle) return this.#settle(state.hold);
+    for (const [ticket, { callId, share }] of this.#pending) if (callId === cancel?.callId) share?.cancel(ticket);
+  }
+
+  async #open(open: Open): Promise<void> {
+    this.#state = { kind: "opening" };
+    checkCompatible(this.#context.options.name, { protocol: PROTOCOL, engineBuild: ENGINE_BUILD }, open);
+    this.#onDrain(this.#context.drain.draining);
+    if (this.#state.kind !== "opening") return;
+    const hold = await this.#holds.acquire(open);
+    if (this.#state.kind !== "opening") return void hold.streams--;
+    this.#state = { kind: "open", hold };
+    const share = await hold.use();
+    const { arenaBytes, wantsHints, backend } = share.cacheStatus();
+    const [handle, counters, resident] = [this.#handle, hold.counters(), share.hotSet()];
+    this.#write({ opened: { handle, arenaBytes, counters, resident, wantsHints, backend } });
+  }
+
+  async #serve(hold: Hold, frame: Frame): Promise<void> {
+    const { callId, epoch, handle, tokenClock } = frame;
+    const ticket = ++lastTicket;
+    const pending: { callId: number; share: Share | undefined } = { callId, share: undefined };
+    if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES) this.#call.pause();
+    const tokens = Math.min(Math.max(0, tokenClock - (this.#tokenClock ?? tokenClock)), MAX_TOKENS_BETWEEN_FRAMES);
+    this.#tokenClock = tokenClock;
+    try {
+      if (handle !== this.#handle) throw new TitanError("invalid_input", `handle ${handle} is not this stream's`);
+      const share = hold.use();
+      pending.share = share instanceof Promise ? await share : share;
+      const served = await pending.share.serve(frame, ticket, tokens);
+      if (callId !== 0) this.#write({ reply: { ...served, callId, epoch, counters: hold.counters(served.counters) } });
+    } catch (thrown) {
+      const { code, message } = toTitanError(thrown);
+      if (code !== "cancelled") log.warn(`a call of ${hold.open.coordinator} failed: ${message}`);
+      if (callId !== 0) this.#write({ reply: { callId, epoch, errorCode: code, errorMessage: message } });
+    } finally {
+      this.#pending.delete(ticket);
+      if (this.#call.isPaused() && !this.#call.writableNeedDrain) this.#call.resume();
+    }
+  }
+
+  async #settle(hold: Hold): Promise<void> {
+    const share = await hold.use();
+    await filled(share);
+    this.#write({ settled: { counters: hold.counters(), peakBytes: share.cacheStatus().peakBytes } });
+  }
+
+  /** A coordinator that does not read its replies is not read either. */
+  #write(response: ServeResponse): void {
+    if (this.#state.kind === "ended" || this.#call.write(response) || this.#call.isPaused()) return;
+    this.#call.pause().once("drain", () => this.#call.resume());
+  }
+
+  #fail(error: unknown): void {
+    if (this.#state.kind === "ended") return;
+    void this.#leave();
+    this.#call.emit("error", toStatus(error));
+  }
+
+  async #leave(): Promise<void> {
+    const state = this.#state;
+    this.#state = { kind: "ended" };
+    this.#context.drain.off("change", this.#onDrain);
+    if (state.kind !== "open") return;
+    for (const [ticket, { share }] of this.#pending) share?.cancel(ticket);
+    state.hold.streams--;
+    await (this.#context.drain.draining ? this.#holds.endUnused() : state.hold.saveHotSet());
+  }
+}

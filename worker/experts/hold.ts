@@ -1,0 +1,82 @@
+import { log } from "../../core/log.js";
+import { formatBytes } from "../../core/units.js";
+import { type Counters, countersThen, makeCounters } from "../../native/expert-cache.js";
+import type { Share } from "../../native/share.js";
+import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
+import type { WorkerContext } from "../context.js";
+import { type LoadedShare, loadShare } from "./loaded-share.js";
+
+/**
+ * A claim on the worker's memory for one share of a model. When no work comes for a while the memory goes back to
+ * the system, even with a coordinator connected, and the next frame loads the share again.
+ */
+export class Hold {
+  /** The open streams. With none, the share is only kept warm. */
+  streams = 0;
+  /** What it may take: the budget at first, and then the arena's real size. */
+  claimBytes: number;
+  readonly open: Open;
+  readonly #context: WorkerContext;
+  readonly #idle: NodeJS.Timeout;
+  readonly #unpin: () => void;
+  #loading: Promise<LoadedShare> | undefined;
+  #loaded: LoadedShare | undefined;
+  #unloading: Promise<void> = Promise.resolve();
+  #earlier: Counters = makeCounters();
+
+  constructor(context: WorkerContext, open: Open, budgetBytes: number, onIdle: () => void) {
+    this.#context = context;
+    this.open = open;
+    this.claimBytes = budgetBytes;
+    this.#unpin = context.store.pin(open.layers.flatMap(({ hashes }) => hashes));
+    this.#idle = setTimeout(onIdle, context.options.idleMs).unref();
+  }
+
+  /** Marks the hold as in use. Returns the share itself if it is in memory, which saves a frame a turn of the loop. */
+  use(): Share | Promise<Share> {
+    this.#idle.refresh();
+    if (this.#loaded) return this.#loaded.share;
+    this.#loading ??= this.#load().finally(() => {
+      this.#loading = undefined;
+    });
+    return this.#loading.then(({ share }) => share);
+  }
+
+  async #load(): Promise<LoadedShare> {
+    await this.#unloading;
+    this.#loaded = await loadShare(this.#context, this.open, this.claimBytes);
+    this.claimBytes = this.takenBytes;
+    log.info(`holding ${formatBytes(this.claimBytes)} of ${this.open.model} for ${this.open.coordinator}`);
+    return this.#loaded;
+  }
+
+  get takenBytes(): number {
+    return this.#loaded?.share.cacheStatus().arenaBytes ?? 0;
+  }
+
+  /** Totals since the hold was made, given the share's own if they are at hand. */
+  counters(current = this.#loaded?.share.cacheStatus().counters ?? makeCounters()): Counters {
+    return countersThen(this.#earlier, current);
+  }
+
+  async saveHotSet(): Promise<void> {
+    await this.#loaded?.saveHotSet();
+  }
+
+  async unload(): Promise<void> {
+    await this.#loading?.catch(() => {});
+    if (this.#loaded) {
+      log.info(`giving back the ${formatBytes(this.takenBytes)} of ${this.open.model}`);
+      this.#earlier = this.counters();
+      this.#unloading = this.#loaded.unload();
+      this.#loaded = undefined;
+    }
+    await this.#unloading;
+  }
+
+  async end(): Promise<void> {
+    clearTimeout(this.#idle);
+    await this.unload();
+    this.#unpin();
+  }
+}
