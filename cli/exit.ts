@@ -24,9 +24,13 @@ export async function runToExit(command: () => Promise<void>): Promise<void> {
   }
 }
 
+let interrupted: AbortSignal | undefined;
+
 /** Aborts on the first Ctrl-C, SIGTERM or hang-up, so that the command can tidy up. A second one exits at once. */
 export function interruptSignal(): AbortSignal {
+  if (interrupted) return interrupted;
   const controller = new AbortController();
+  interrupted = controller.signal;
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
     process.on(signal, () => {
       if (controller.signal.aborted) process.exit(130);

@@ -7,6 +7,8 @@ import { allowRemoteCommands, RanRemotely } from "./remote-commands.js";
 /** In the order of `--help`. Only the command that runs is loaded, which keeps start-up quick and workers small. */
 const COMMANDS: Record<string, () => Promise<{ register(program: Command): void }>> = {
   // Generate
+  run: () => import("./commands/run.js"),
+  chat: () => import("./commands/chat.js"),
   // Form and run a cluster
   init: () => import("./commands/init.js"),
   discover: () => import("./commands/discover.js"),

@@ -3,6 +3,11 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, "\uFFFD");
 }
 
+/** Prints a piece of a model's answer. A terminal gets no control character but newlines and tabs. */
+export function printText(text: string): void {
+  process.stdout.write(process.stdout.isTTY ? text.replace(/[^\P{Cc}\n\t]/gu, "") : text);
+}
+
 export function printJson(value: unknown): void {
   process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
 }

@@ -2,10 +2,11 @@ import { logVerbosity, setLogVerbosity } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
 import { addon } from "../native/addon.js";
 import { createServer } from "../proto/channel.js";
-import { NodeService, StoreService } from "../proto/services.js";
+import { ExpertService, NodeService, StoreService } from "../proto/services.js";
 import { announce } from "./announce.js";
-import type { ExpertActivity, WorkerContext, WorkerOptions } from "./context.js";
+import type { WorkerContext, WorkerOptions } from "./context.js";
 import { DrainFlag } from "./drain.js";
+import { expertService } from "./experts/expert-service.js";
 import { loadIdentity } from "./identity.js";
 import { type Listening, listen } from "./listen.js";
 import { nodeService } from "./node-service.js";
@@ -30,8 +31,9 @@ export async function startWorker(options: WorkerOptions): Promise<RunningWorker
   };
   const server = createServer();
   const listening: Listening = { host: "", port: 0 };
-  const activity = (): ExpertActivity => ({ counters: {}, holds: [] });
-  server.addService(NodeService.service, nodeService(context, listening, activity));
+  const experts = expertService(context);
+  server.addService(ExpertService.service, experts.handlers);
+  server.addService(NodeService.service, nodeService(context, listening, experts.activity));
   server.addService(StoreService.service, storeService(context));
 
   const health = new HealthImplementation();

@@ -1,0 +1,100 @@
+import { addAbortSignal } from "node:stream";
+import { type Command, Option } from "commander";
+import { generate } from "../../coordinator/inference/generate.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load.js";
+import type { LoadOptions } from "../../coordinator/inference/options.js";
+import { checkFits, type Message, makePrompt } from "../../coordinator/inference/prompt.js";
+import { runRecord } from "../../coordinator/inference/run-record.js";
+import type { ModelLayout } from "../../coordinator/models/layout.js";
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { decodeText } from "../../core/text-file.js";
+import { formatBytes } from "../../core/units.js";
+import type { Probe } from "../../native/engine.js";
+import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
+import { interruptSignal } from "../exit.js";
+import { MODEL_HELP } from "../model-argument.js";
+import { withModel } from "../open-model.js";
+import { printJson, printText } from "../output.js";
+import { formatRunSummary } from "../run-summary.js";
+import { addSamplingFlags, type SamplingFlags, samplingOf } from "../sampling-flags.js";
+
+/** About four million tokens. */
+const MAX_PROMPT_BYTES = 16e6;
+/** The room that the context leaves after a long prompt, when `-n` does not say. */
+const USUAL_ANSWER_TOKENS = 2048;
+
+interface Flags extends EngineFlags, SamplingFlags {
+  prompt?: string;
+  raw?: boolean;
+  json?: boolean;
+}
+
+async function readStdin(signal: AbortSignal): Promise<string> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of addAbortSignal(signal, process.stdin)) {
+    chunks.push(chunk);
+    bytes += chunk.length;
+    if (bytes <= MAX_PROMPT_BYTES) continue;
+    throw new TitanError("invalid_input", `the prompt is over the limit of ${formatBytes(MAX_PROMPT_BYTES)}`, {
+      hint: "Shorten the prompt.",
+    });
+  }
+  return decodeText(Buffer.concat(chunks));
+}
+
+async function readInput({ prompt, raw, system }: Flags, signal: AbortSignal): Promise<string | Message[]> {
+  const piped = prompt === "-" || (prompt === undefined && !process.stdin.isTTY);
+  const content = piped ? await readStdin(signal) : prompt;
+  if (!content) {
+    throw new TitanError("invalid_input", "there is no prompt", {
+      hint: 'Give one with -p "TEXT", or pipe it in. `titan chat` holds a conversation.',
+    });
+  }
+  const user: Message = { role: "user", content };
+  return raw ? content : system === undefined ? [user] : [{ role: "system", content: system }, user];
+}
+
+async function run(spec: string, flags: Flags): Promise<void> {
+  const signal = interruptSignal();
+  const input = await readInput(flags, signal);
+  const tailor = async (probe: Probe, { contextLength }: ModelLayout): Promise<LoadOptions> => {
+    const promptTokens = (await makePrompt(probe, input)).tokens.length;
+    const wanted = Math.max(DEFAULT_CONTEXT_TOKENS, promptTokens + (flags.maxTokens ?? USUAL_ANSWER_TOKENS));
+    const ctx = flags.ctx ?? Math.min(wanted, contextLength);
+    checkFits(promptTokens, ctx, contextLength);
+    return { ctx, promptTokens };
+  };
+  await withModel(spec, { ...flags, signal, tailor }, async (model) => {
+    const prompt = await makePrompt(model.engine, input);
+    const onText = flags.json ? undefined : printText;
+    const generation = await generate(model, { ...samplingOf(flags), prompt, signal, onText }).finally(() =>
+      onText?.("\n"),
+    );
+    if (generation.finish === "context") {
+      log.warn(
+        `the answer was cut off: the context of ${model.plan.context.contextTokens} tokens is full; raise --ctx`,
+      );
+    }
+    const record = await runRecord(model, generation);
+    if (flags.json) printJson(record);
+    else if (log.isLevelEnabled("info")) process.stderr.write(`\n${formatRunSummary(record)}`);
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command("run")
+    .description("answer one prompt")
+    .argument("<model>", MODEL_HELP)
+    .option("-p, --prompt <text>", "the prompt (default: standard input)")
+    .addOption(new Option("--raw", "skip the chat template, and continue the text").conflicts("system"))
+    .option("--json", "print the answer, the speeds and each node's counters as one object");
+  addEngineFlags(addSamplingFlags(command))
+    .addHelpText(
+      "after",
+      '\nExample:\n  titan run ibm-granite/granite-3.1-1b-a400m-instruct -p "Why is the sky blue?" -n 100',
+    )
+    .action(run);
+}

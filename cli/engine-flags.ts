@@ -1,0 +1,41 @@
+import { type Command, InvalidArgumentError } from "commander";
+import type { LoadOptions } from "../coordinator/inference/options.js";
+import { PREDICTORS } from "../native/engine.js";
+import { POLICIES } from "../native/expert-cache.js";
+import { addClusterFlags } from "./cluster-flags.js";
+import type { ModelFlags } from "./model-argument.js";
+import { integerIn, oneOf } from "./parsers.js";
+
+const MAX_PREFETCH_WIDTH = 256;
+const MAX_READERS = 64;
+
+/** As commander parses them, they are the options of `loadModel`. */
+export type EngineFlags = LoadOptions & ModelFlags;
+
+function parsePrefetchWidth(text: string): number | "auto" {
+  return text.trim().toLowerCase() === "auto" ? "auto" : integerIn(0, MAX_PREFETCH_WIDTH)(text);
+}
+
+function parseSpeculate(text: string): "off" {
+  if (text.trim().toLowerCase() === "off") return "off";
+  throw new InvalidArgumentError("This version has no speculative decoding. Choose off, or leave the flag out.");
+}
+
+/** The flags of every command that runs a model. */
+export function addEngineFlags(command: Command): Command {
+  return addClusterFlags(command)
+    .option("--policy <name>", `what a full cache evicts: ${POLICIES.join(", ")} (default: decay)`, oneOf(POLICIES))
+    .option(
+      "--predictor <name>",
+      `what guides prefetching: ${PREDICTORS.join(", ")} (default: lookahead)`,
+      oneOf(PREDICTORS),
+    )
+    .option("--prefetch-width <n>", "guesses to follow in each layer, or auto (default: auto)", parsePrefetchWidth)
+    .option("--readers <n>", "reads under way at once on each node (default: 4)", integerIn(1, MAX_READERS))
+    .option("--page-cache", "read experts through the system's page cache")
+    .option("--cold", "start with empty caches, whatever the nodes have saved or kept warm")
+    .option("--no-hedge", "wait for a slow worker until the call's deadline")
+    .option("--speculate <mode>", "speculative decoding: off", parseSpeculate)
+    .option("--stock", "run plain llama.cpp on this machine, as the reference")
+    .option("-y, --yes", "download a large model without asking");
+}

@@ -1,0 +1,31 @@
+import { loadModel } from "../coordinator/inference/load.js";
+import type { LoadedModel } from "../coordinator/inference/loaded-model.js";
+import { readLayout } from "../coordinator/models/read-layout.js";
+import { log } from "../core/log.js";
+import { formatBytes } from "../core/units.js";
+import type { EngineFlags } from "./engine-flags.js";
+import { resolveModelArgument } from "./model-argument.js";
+import { printable } from "./output.js";
+import { showProgress } from "./progress.js";
+
+function announce({ plan: { layout, device, placement, admission } }: LoadedModel): void {
+  const memory = placement ? `${formatBytes(admission.expertBytes)} for experts here` : "plain llama.cpp";
+  log.info(printable(`${layout.name} on ${device.backend} (${device.description}), ${memory}`));
+  if (placement && placement.nodes.length > 1) log.info(printable(`${placement.kind}: ${placement.reason}`));
+}
+
+/** Gets MODEL, loads it as the flags say, lends it to `use` and closes it. Progress goes to stderr. */
+export async function withModel<Result>(
+  spec: string,
+  flags: EngineFlags & { tailor?: Parameters<typeof loadModel>[2] },
+  use: (model: LoadedModel) => Promise<Result>,
+): Promise<Result> {
+  const layout = await readLayout(await resolveModelArgument(spec, flags, flags.signal));
+  const model = await loadModel(layout, { ...flags, onProgress: showProgress() }, flags.tailor);
+  try {
+    announce(model);
+    return await use(model);
+  } finally {
+    await model.close();
+  }
+}

@@ -1,0 +1,26 @@
+import type { RunRecord } from "../coordinator/inference/run-record.js";
+import { formatBytes, formatDuration } from "../core/units.js";
+import { formatTable } from "./output.js";
+
+const percent = (share: number): string => `${Math.round(100 * share)}%`;
+
+/** The speeds, and each node's share of the work. */
+export function formatRunSummary(run: RunRecord): string {
+  const prompt = `${run.prompt_tokens} prompt tokens in ${formatDuration(run.ttft_ms)} (${run.prompt_tps.toFixed(1)} tok/s)`;
+  const answer = `${run.tokens.length} generated${run.gen_tps > 0 ? ` at ${run.gen_tps.toFixed(1)} tok/s` : ""}`;
+  const allRows = run.nodes.reduce((sum, node) => sum + node.expert_rows, 0);
+  const table = formatTable(
+    ["node", "back end", "share", "expert rows", "hit rate", "disk", "wire", "peak memory"],
+    run.nodes.map((node) => [
+      node.state === "ready" ? node.name : `${node.name} (${node.state})`,
+      node.backend,
+      percent(node.expert_rows / Math.max(1, allRows)),
+      node.expert_rows,
+      node.expert_rows > 0 ? percent(node.hit_rate) : "-",
+      formatBytes(node.disk_bytes),
+      formatBytes(node.wire_bytes),
+      node.peak_rss_bytes > 0 ? formatBytes(node.peak_rss_bytes) : "-",
+    ]),
+  );
+  return `${prompt}, ${answer}\n${table}`;
+}

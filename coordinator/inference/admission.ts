@@ -1,0 +1,92 @@
+import { TitanError } from "../../core/errors.js";
+import { formatBytes, MiB } from "../../core/units.js";
+import type { Device } from "../../native/addon.js";
+import type { MemoryUse } from "../../native/engine.js";
+import { type SystemMemory, systemMemory } from "../../native/memory.js";
+import type { ModelLayout } from "../models/layout.js";
+
+/** llama.cpp's own micro-batch. A larger chunk pays only where each one reads the experts from disk again. */
+export const USUAL_CHUNK = 512;
+const CHUNKS = [2048, 1024, USUAL_CHUNK, 256, 128, 64, 32];
+/** Node, the libraries, the vocabulary and the readers' buffers. */
+const PROCESS_BYTES = 110 * MiB;
+/** With a budget that the user has set, all else but dense weights and KV stays within this. */
+const ALLOWANCE_BYTES = 300e6;
+/** A layer's results, one row for each pair, must fit half a gRPC message. */
+const MAX_RESULT_BYTES = 128 * MiB;
+
+/** The memory that a load and its longest step are predicted to take. */
+export interface Admission extends MemoryUse {
+  /** The most tokens of one step. */
+  chunkTokens: number;
+  /** The slot cache and the layers kept whole. */
+  expertBytes: number;
+  peakBytes: number;
+  ceilingBytes: number;
+}
+
+export interface AdmissionRequest {
+  layout: ModelLayout;
+  contextTokens: number;
+  /** Largest first. */
+  chunks: number[];
+  expertBytes: number;
+  /** What the machine, or its GPU, can give. */
+  machineBytes: number;
+  /** Whether the user set the expert budget, and so counts on the process staying near it. */
+  budgeted: boolean;
+  predict(chunkTokens: number): Promise<MemoryUse>;
+}
+
+function resultBytes(layout: ModelLayout, chunkTokens: number): number {
+  return chunkTokens * layout.width * 4 * Math.max(...layout.layers.map((layer) => layer.expertsUsed));
+}
+
+/** The chunk sizes worth trying, largest first. None is larger than it takes to hold `longestTokens`. */
+export function chunkChoices(layout: ModelLayout, longestTokens: number, mayGrow: boolean): number[] {
+  const fitting = CHUNKS.filter((chunk) => resultBytes(layout, chunk) <= MAX_RESULT_BYTES);
+  const choices = fitting.filter((chunk) => chunk <= USUAL_CHUNK || (mayGrow && chunk / 2 < longestTokens));
+  return choices.length > 0 ? choices : CHUNKS.slice(-1);
+}
+
+/** Beside llama.cpp's activations, the engine copies a layer's rows and keeps scratch for up to 512 pairs. */
+export function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number): number {
+  return PROCESS_BYTES + use.activationBytes + 2 * (chunkTokens + 512) * layout.width * 4;
+}
+
+export function machineBytes(device: Device, memory: SystemMemory = systemMemory()): number {
+  if (device.hasOwnMemory) return device.freeBytes;
+  return device.backend === "cpu" ? memory.availableBytes : Math.min(memory.availableBytes, device.freeBytes);
+}
+
+function refuse({ contextTokens }: AdmissionRequest, smallest: Admission): TitanError {
+  const { denseBytes, kvBytes, expertBytes, peakBytes, ceilingBytes } = smallest;
+  const parts = [
+    `dense weights ${formatBytes(denseBytes)}`,
+    `KV cache for ${contextTokens} tokens ${formatBytes(kvBytes)}`,
+    `experts ${formatBytes(expertBytes)}`,
+    `working memory ${formatBytes(peakBytes - denseBytes - kvBytes - expertBytes)}`,
+  ];
+  const message = `this needs ${formatBytes(peakBytes)} (${parts.join(", ")}), and ${formatBytes(ceilingBytes)} is free`;
+  return new TitanError("over_budget", message, { hint: "Lower --ctx or --memory, or close other programs." });
+}
+
+/** Picks the largest chunk whose peak stays under the ceiling, or refuses with the figures. */
+export async function admit(request: AdmissionRequest): Promise<Admission> {
+  const { layout, chunks, expertBytes, budgeted } = request;
+  for (const chunkTokens of chunks) {
+    const use = await request.predict(chunkTokens);
+    const fixedBytes = use.denseBytes + use.kvBytes + expertBytes;
+    const last = chunkTokens === chunks.at(-1);
+    const admission = {
+      ...use,
+      chunkTokens,
+      expertBytes,
+      peakBytes: fixedBytes + workingBytes(layout, use, chunkTokens),
+      ceilingBytes: Math.min(request.machineBytes, budgeted && !last ? fixedBytes + ALLOWANCE_BYTES : Infinity),
+    };
+    if (admission.peakBytes <= admission.ceilingBytes) return admission;
+    if (last) throw refuse(request, admission);
+  }
+  throw new TitanError("internal", "admission was given no chunk sizes");
+}

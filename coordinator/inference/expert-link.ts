@@ -1,0 +1,161 @@
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isErrorCode, TitanError, toTitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import type { OnProgress } from "../../core/progress.js";
+import type { Engine } from "../../native/engine.js";
+import { type Counters, countersSince, countersThen, makeCounters } from "../../native/expert-cache.js";
+import type { Frame } from "../../native/frames.js";
+import type { Open } from "../../proto/generated/titan/v1/Open.js";
+import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Reply.js";
+import type { WorkerHandle } from "../cluster/worker-handle.js";
+import { ExpertCall } from "./expert-call.js";
+
+const FIRST_RETRY_MS = 100;
+const MAX_RETRY_MS = 2000;
+/** For a worker that is there but refuses, such as one with a full disk. */
+const REFUSED_RETRY_MS = 15_000;
+
+export type LinkState =
+  | { kind: "joining" }
+  | { kind: "ready"; handle: number; arenaBytes: number; backend: string }
+  | { kind: "lost"; cause: TitanError };
+
+export interface LinkJob {
+  /** The worker's number in the placement. */
+  node: number;
+  worker: WorkerHandle;
+  engine: Pick<Engine, "setLinked" | "deliver">;
+  /** Sends the worker what its store lacks, and describes its share. */
+  prepare(signal: AbortSignal, onProgress?: OnProgress): Promise<Open>;
+  onProgress?: OnProgress | undefined;
+}
+
+/** Keeps one worker in service: deploys its share, carries its frames, and brings it back whenever it is lost. */
+export class ExpertLink {
+  state: LinkState = { kind: "joining" };
+  /** Totals since the link was made, whatever restarts the worker has had. */
+  counters: Counters = makeCounters();
+  wireBytes = 0;
+  calls = 0;
+  busyMs = 0;
+  losses = 0;
+  /** The experts in the worker's memory, each as layer * 65536 + expert. */
+  resident = new Set<number>();
+  /** Resolves once the first attempt has succeeded or failed. */
+  readonly firstAttempt: Promise<void>;
+
+  readonly #job: LinkJob;
+  readonly #closing = new AbortController();
+  readonly #running: Promise<void>;
+  #call: ExpertCall | undefined;
+  #lastReading: Counters = makeCounters();
+  #attempted = (): void => {};
+
+  constructor(job: LinkJob) {
+    this.#job = job;
+    this.firstAttempt = new Promise((resolve) => {
+      this.#attempted = resolve;
+    });
+    this.#running = this.#keepJoined();
+  }
+
+  send(frame: Frame): void {
+    if (this.state.kind === "ready") this.#call?.send({ frame: { ...frame, handle: this.state.handle } });
+  }
+
+  cancel(callId: number): void {
+    if (this.state.kind === "ready") this.#call?.send({ cancel: { callId } });
+  }
+
+  /** Waits for the worker's background fill, and renews `counters`. Returns the most that its cache has held. */
+  async settle(): Promise<number> {
+    const answer = this.state.kind === "ready" ? await this.#call?.ask({ settle: {} }).catch(() => {}) : undefined;
+    this.#count(answer?.settled?.counters);
+    return answer?.settled?.peakBytes ?? 0;
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort(new TitanError("cancelled", "interrupted"));
+    if (this.state.kind === "ready") this.#call?.end();
+    else this.#call?.abort(this.#closing.signal.reason);
+    await this.#running;
+  }
+
+  async #keepJoined(): Promise<void> {
+    const { signal } = this.#closing;
+    for (let waitMs = FIRST_RETRY_MS; !signal.aborted; ) {
+      const startMs = performance.now();
+      const cause = await this.#serveUntilLost().catch(toTitanError);
+      const wasSteady = this.state.kind === "ready" && performance.now() - startMs > MAX_RETRY_MS;
+      this.#lose(cause);
+      this.#attempted();
+      waitMs = wasSteady ? FIRST_RETRY_MS : Math.min(2 * waitMs, MAX_RETRY_MS);
+      const passing = ["unavailable", "data_loss"].includes(cause.code);
+      await sleep(passing ? waitMs : REFUSED_RETRY_MS, undefined, { signal }).catch(() => {});
+    }
+  }
+
+  async #serveUntilLost(): Promise<never> {
+    const { node, worker, engine, prepare, onProgress } = this.#job;
+    const rejoining = this.state.kind === "lost";
+    if (rejoining) await worker.rehandshake({ signal: this.#closing.signal });
+    this.#closing.signal.throwIfAborted();
+    // The stream is made first, so that its quick keepalive also watches over the deploy.
+    const call = new ExpertCall(worker, {
+      onReply: (reply) => this.#receive(reply),
+      onBytes: (bytes) => {
+        if (this.state.kind === "ready") this.wireBytes += bytes;
+      },
+    });
+    this.#call = call;
+    try {
+      const open = await prepare(call.signal, rejoining ? undefined : onProgress);
+      const { opened } = await call.ask({ open: { ...open, cold: Boolean(open.cold) && !rejoining } });
+      if (!opened) throw new TitanError("incompatible", `worker ${worker.name} did not open its share`);
+      this.#lastReading = opened.counters ?? makeCounters();
+      this.resident = new Set(opened.resident);
+      this.state = { kind: "ready", handle: opened.handle, arenaBytes: opened.arenaBytes, backend: opened.backend };
+      engine.setLinked(node, true, opened.wantsHints);
+      if (rejoining) log.info(`worker ${worker.name} is back`);
+      this.#attempted();
+      if (!call.signal.aborted) await once(call.signal, "abort");
+    } catch (error) {
+      call.abort(error);
+    }
+    throw call.signal.reason;
+  }
+
+  #lose(cause: TitanError): void {
+    this.#job.engine.setLinked(this.#job.node, false, false);
+    if (this.#closing.signal.aborted) return;
+    if (this.state.kind !== "lost") {
+      this.losses++;
+      log.warn(`${cause.message}; going on without it${cause.hint ? `\n  hint: ${cause.hint}` : ""}`);
+    }
+    this.state = { kind: "lost", cause };
+    this.resident.clear();
+  }
+
+  #receive(reply: Reply): void {
+    const { node, worker, engine } = this.#job;
+    const { callId, rows, errorCode, wantsHints } = reply;
+    engine.deliver(node, callId, errorCode ? null : rows, wantsHints);
+    this.calls++;
+    this.busyMs += reply.busyMs;
+    this.#count(reply.counters);
+    for (const expert of reply.loaded) this.resident.add(expert);
+    for (const expert of reply.evicted) this.resident.delete(expert);
+    // Joining again also repairs the store, if a damaged record was the cause.
+    if (errorCode && errorCode !== "cancelled") {
+      const code = isErrorCode(errorCode) ? errorCode : "internal";
+      this.#call?.abort(new TitanError(code, `worker ${worker.name}: ${reply.errorMessage}`));
+    }
+  }
+
+  #count(reading: Counters | null | undefined): void {
+    if (!reading) return;
+    this.counters = countersThen(this.counters, countersSince(reading, this.#lastReading));
+    this.#lastReading = reading;
+  }
+}

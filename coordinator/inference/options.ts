@@ -1,0 +1,52 @@
+import type { OnProgress } from "../../core/progress.js";
+import type { Predictor } from "../../native/engine.js";
+import { ADAPTIVE_WIDTH, type CacheSettings, type Policy } from "../../native/expert-cache.js";
+import type { Cluster } from "../cluster/connect.js";
+import type { PlaceOptions } from "../placement/place-model.js";
+
+/** Enough reads at once to keep an SSD's queue full with one layer's misses. */
+const DEFAULT_READERS = 4;
+
+/** How to load a model. The command line's flags have the same names. */
+export interface LoadOptions extends PlaceOptions {
+  /** A cluster file and those of its workers to use, or else a number of workers to start on this machine. */
+  cluster?: string | undefined;
+  nodes?: string[] | undefined;
+  localWorkers?: number | undefined;
+  /** In place of those three: workers that the caller has connected, and will close. */
+  connected?: Cluster | undefined;
+
+  /** Plain llama.cpp on this machine, as the reference. */
+  stock?: boolean | undefined;
+  policy?: Policy | undefined;
+  predictor?: Predictor | undefined;
+  prefetchWidth?: number | "auto" | undefined;
+  readers?: number | undefined;
+  pageCache?: boolean | undefined;
+  /** Every node starts with an empty cache, whatever it has saved or kept warm. */
+  cold?: boolean | undefined;
+  /** False waits for a slow worker until the call's deadline. */
+  hedge?: boolean | undefined;
+
+  /** Sequences that share the context. */
+  sequences?: number | undefined;
+  /** The most tokens of one step that need logits. By default, one for each sequence. */
+  maxOutputs?: number | undefined;
+  /** The longest prompt, if it is known: a shorter one needs less memory for activations. */
+  promptTokens?: number | undefined;
+  /** Fixes the tokens of one prefill step, in place of admission's choice. */
+  chunk?: number | undefined;
+  onProgress?: OnProgress | undefined;
+}
+
+export function cacheSettings(options: LoadOptions): CacheSettings {
+  const { policy = "decay", capacity = 0, prefetchWidth = "auto", readers = DEFAULT_READERS } = options;
+  const width = prefetchWidth === "auto" ? ADAPTIVE_WIDTH : prefetchWidth;
+  return {
+    policy,
+    capacity,
+    prefetchWidth: options.predictor === "none" ? 0 : width,
+    readers,
+    pageCache: options.pageCache ?? false,
+  };
+}

@@ -1,0 +1,89 @@
+import { COUNTER_NAMES, type Counters, makeCounters } from "../../native/expert-cache.js";
+import { type Generation, generationRate, promptRate } from "./generate.js";
+import type { LoadedModel, NodeInfo } from "./loaded-model.js";
+import { hitRate, type NodeUsage, timeSplit, type Usage } from "./usage.js";
+
+type SnakeCase<Name> = Name extends `${infer First}${infer Rest}`
+  ? `${First extends Lowercase<First> ? First : `_${Lowercase<First>}`}${SnakeCase<Rest>}`
+  : Name;
+export type SnakeCased<Fields> = { [Name in keyof Fields as SnakeCase<Name>]: Fields[Name] };
+
+/** The same fields, named as JSON output names them. */
+export function snakeCased<Fields extends object>(fields: Fields): SnakeCased<Fields> {
+  const rename = (name: string): string => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [rename(name), value])) as SnakeCased<Fields>;
+}
+
+export type NodeFigures = SnakeCased<NodeUsage & { hitRate: number }>;
+export type TimeFigures = SnakeCased<ReturnType<typeof timeSplit>>;
+
+/** What `run --json` prints. docs/commands.md describes it. */
+export interface RunRecord {
+  version: 1;
+  text: string;
+  tokens: number[];
+  finish_reason: Generation["finish"];
+  prompt_tokens: number;
+  ttft_ms: number;
+  prompt_tps: number;
+  gen_tps: number;
+  placement: string;
+  wire: string;
+  admission: SnakeCased<LoadedModel["plan"]["admission"]>;
+  nodes: (SnakeCased<NodeInfo> & NodeFigures & { prefill: NodeFigures; decode: NodeFigures })[];
+  /** The means over the tokens that were decoded. */
+  token_time: TimeFigures;
+  /** Null where nothing was guessed. */
+  predictor_recall: number | null;
+  /** For each decoded token, summed over the nodes. */
+  per_token: ({ ms: number } & TimeFigures & SnakeCased<Counters>)[];
+}
+
+const NO_USAGE: NodeUsage = { ...makeCounters(), wireBytes: 0, calls: 0, busyMs: 0, failovers: 0, losses: 0 };
+
+function nodeFigures({ nodes }: Usage, node: number): NodeFigures {
+  const usage = nodes[node] ?? NO_USAGE;
+  return snakeCased({ hitRate: hitRate(usage), ...usage });
+}
+
+function timePerStep(usage: Usage): TimeFigures {
+  const means = Object.entries(timeSplit(usage)).map(([name, ms]) => [name, ms / Math.max(1, usage.steps)]);
+  return snakeCased(Object.fromEntries(means) as ReturnType<typeof timeSplit>);
+}
+
+function allNodes({ nodes }: Usage): Counters {
+  const total = makeCounters();
+  for (const node of nodes) for (const name of COUNTER_NAMES) total[name] += node[name];
+  return total;
+}
+
+export async function runRecord(model: LoadedModel, generation: Generation): Promise<RunRecord> {
+  const { total, prefill, decode } = generation;
+  const { placement, options, admission } = model.plan;
+  return {
+    version: 1,
+    text: generation.text,
+    tokens: generation.tokens,
+    finish_reason: generation.finish,
+    prompt_tokens: generation.promptTokens,
+    ttft_ms: generation.firstTokenMs,
+    prompt_tps: promptRate(generation),
+    gen_tps: generationRate(generation),
+    placement: placement?.kind ?? "stock",
+    wire: options.wire ?? "fast",
+    admission: snakeCased(admission),
+    nodes: (await model.describeNodes()).map((info, node) => ({
+      ...snakeCased(info),
+      ...nodeFigures(total, node),
+      prefill: nodeFigures(prefill, node),
+      decode: nodeFigures(decode, node),
+    })),
+    token_time: timePerStep(decode),
+    predictor_recall: decode.guessedFor > 0 ? decode.guessedRight / decode.guessedFor : null,
+    per_token: generation.steps.map(({ elapsedMs, usage }) => ({
+      ms: elapsedMs,
+      ...timePerStep(usage),
+      ...snakeCased(allNodes(usage)),
+    })),
+  };
+}

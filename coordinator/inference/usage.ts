@@ -1,0 +1,62 @@
+import { type Counters, countersSince } from "../../native/expert-cache.js";
+
+/** `expertRows` counts the pairs whose results were used, whole layers included. */
+export interface NodeUsage extends Counters {
+  /** Frames and replies, both ways. The coordinator's is the sum of its workers'. */
+  wireBytes: number;
+  /** The replies of a worker, and the time that it spent on them. */
+  calls: number;
+  busyMs: number;
+  /** Calls that had to go elsewhere, and the times that the worker was lost. */
+  failovers: number;
+  losses: number;
+}
+
+/** What a model has done in some stretch of time. */
+export interface Usage {
+  steps: number;
+  tokens: number;
+  stepMs: number;
+  /** The part of `stepMs` spent in sharded layers' experts, and the part of that spent waiting for workers. */
+  servingMs: number;
+  networkMs: number;
+  guessedRight: number;
+  guessedFor: number;
+  /** The coordinator first. */
+  nodes: NodeUsage[];
+}
+
+/** The four add up to the time of the steps. */
+export interface TimeSplit {
+  /** All that llama.cpp does, which includes the experts of layers kept whole. */
+  denseMs: number;
+  expertMs: number;
+  diskWaitMs: number;
+  /** Waiting for workers with nothing left to compute here: their own compute and disk are in it. */
+  networkWaitMs: number;
+}
+
+function minus<Totals extends Record<keyof Totals, number>>(now: Totals, before: Totals): Totals {
+  const names = Object.keys(now) as (keyof Totals)[];
+  return Object.fromEntries(names.map((name) => [name, now[name] - before[name]])) as Totals;
+}
+
+export function usageSince({ nodes, ...now }: Usage, { nodes: earlier, ...before }: Usage): Usage {
+  const since = (node: NodeUsage, then = node): NodeUsage => ({ ...minus(node, then), ...countersSince(node, then) });
+  return { ...minus(now, before), nodes: nodes.map((node, at) => since(node, earlier[at])) };
+}
+
+export function timeSplit({ stepMs, servingMs, networkMs, nodes }: Usage): TimeSplit {
+  const diskWaitMs = nodes[0]?.stallMs ?? 0;
+  return {
+    denseMs: stepMs - servingMs,
+    expertMs: servingMs - networkMs - diskWaitMs,
+    diskWaitMs,
+    networkWaitMs: networkMs,
+  };
+}
+
+/** The share of the experts asked of a slot cache that needed no read of their own. With none asked, it is 1. */
+export function hitRate({ residentHits, prefetchHits, misses }: Counters): number {
+  return misses === 0 ? 1 : (residentHits + prefetchHits) / (residentHits + prefetchHits + misses);
+}
