@@ -1,32 +1,23 @@
 #!/usr/bin/env node
+import { readdirSync } from "node:fs";
 import { Command } from "commander";
 import { titanVersion } from "../core/paths.js";
 import { runToExit } from "./exit.js";
 import { allowRemoteCommands, RanRemotely } from "./remote-commands.js";
 
-/** In the order of `--help`. Only the command that runs is loaded, which keeps start-up quick and workers small. */
-const COMMANDS: Record<string, () => Promise<{ register(program: Command): void }>> = {
-  // Generate
-  run: () => import("./commands/run.js"),
-  chat: () => import("./commands/chat.js"),
-  // Form and run a cluster
-  init: () => import("./commands/init.js"),
-  discover: () => import("./commands/discover.js"),
-  up: () => import("./commands/up.js"),
-  down: () => import("./commands/down.js"),
-  status: () => import("./commands/status.js"),
-  logs: () => import("./commands/logs.js"),
-  drain: () => import("./commands/drain.js"),
-  doctor: () => import("./commands/doctor.js"),
-  jobs: () => import("./commands/jobs.js"),
-  worker: () => import("./commands/worker.js"),
-  // Get, place and ship models
-  pull: () => import("./commands/pull.js"),
-  import: () => import("./commands/import.js"),
-  models: () => import("./commands/models.js"),
-  plan: () => import("./commands/plan.js"),
-  deploy: () => import("./commands/deploy.js"),
-};
+/** The order of `--help`: generate; form a cluster; get and place models; measure. */
+const ORDER =
+  "run chat serve init discover up down status logs drain doctor jobs worker pull import models plan deploy " +
+  "bench gate report trace simulate quality quantize tune";
+
+const folder = new URL("commands/", import.meta.url);
+const installed = readdirSync(folder);
+const COMMANDS = ORDER.split(" ").filter((name) => installed.includes(`${name}.js`));
+
+/** Only the command that runs is loaded, which keeps start-up quick and workers small. */
+function load(name: string): Promise<{ register(program: Command): void }> {
+  return import(new URL(`${name}.js`, folder).href);
+}
 
 await runToExit(async () => {
   const program = new Command("titan")
@@ -35,8 +26,7 @@ await runToExit(async () => {
     .showHelpAfterError("Add --help for the usage.")
     .exitOverride();
   const name = process.argv[2] ?? "";
-  const loaders = Object.hasOwn(COMMANDS, name) ? [COMMANDS[name]] : Object.values(COMMANDS);
-  for (const load of loaders) (await load?.())?.register(program);
+  for (const command of COMMANDS.includes(name) ? [name] : COMMANDS) (await load(command)).register(program);
   allowRemoteCommands(program);
   await program.parseAsync().catch((error: unknown) => {
     if (!(error instanceof RanRemotely)) throw error;
