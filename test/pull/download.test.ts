@@ -1,6 +1,10 @@
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { readdirSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { type AddressInfo, connect } from "node:net";
 import { join } from "node:path";
+import { pipeline } from "node:stream";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { listModels } from "../../coordinator/models/catalog.js";
 import { resolveModel } from "../../coordinator/models/resolve.js";
@@ -101,6 +105,26 @@ describe("the hub's variables", () => {
     logIn();
     expect(holds(await pull("lab/tiny"), MODEL)).toBe(true);
     expect(hub.requests.filter(({ isStorage, token }) => isStorage && token)).toEqual([]);
+  });
+
+  test("HTTP_PROXY carries every request, unless NO_PROXY names the host", async ({ onTestFinished }) => {
+    const tunnels = [];
+    const proxy = createServer().on("connect", ({ url }, client) => {
+      const server = connect(Number(url.split(":")[1]), "127.0.0.1", () => client.write("HTTP/1.1 200 OK\r\n\r\n"));
+      tunnels.push(url);
+      pipeline(client, server, client, () => {});
+    });
+    await once(proxy.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => void proxy.close());
+    vi.stubEnv("HTTP_PROXY", `127.0.0.1:${(proxy.address() as AddressInfo).port}`).stubEnv("no_proxy", "127.0.0.1");
+    await pull("lab/tiny");
+    expect(tunnels).toEqual([]);
+    vi.stubEnv("no_proxy", undefined).stubEnv("HF_HOME", scratchDir());
+    expect(holds(await pull("lab/tiny"), MODEL)).toBe(true);
+    // The hub and its storage.
+    expect(new Set(tunnels).size).toBe(2);
+    vi.stubEnv("HTTP_PROXY", "socks5://127.0.0.1");
+    await expect(pull("lab/other")).rejects.toThrow(/HTTP_PROXY is not the address of an HTTP proxy/);
   });
 
   test("HF_HUB_OFFLINE uses the cache and sends nothing", async () => {

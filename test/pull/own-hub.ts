@@ -14,7 +14,7 @@ export function useOwnHub() {
   beforeEach(async () => {
     hub = await startMockHub();
     for (const name of Object.keys(process.env)) {
-      if (/^(HF_|HUGGING_?FACE_|TRANSFORMERS_)/.test(name)) vi.stubEnv(name, undefined);
+      if (/^(HF_|HUGGING_?FACE_|TRANSFORMERS_)|_PROXY$/i.test(name)) vi.stubEnv(name, undefined);
     }
     vi.stubEnv("HF_ENDPOINT", hub.url).stubEnv("HF_HOME", scratchDir()).stubEnv("TITAN_HOME", scratchDir());
   });

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errnoOf, messageOf, TitanError } from "../../../core/errors.js";
 import { log } from "../../../core/log.js";
 import { formatDuration } from "../../../core/units.js";
+import { proxiedFetch } from "./proxy.js";
 import { hubEndpoint, hubToken, stallMs } from "./settings.js";
 
 /** Tries in a row that bring no new bytes. The pauses between them add up to 3 s. */
@@ -89,7 +90,8 @@ export async function hubGet({ repo, url, range, silenceMs = stallMs(), signal }
     }
   }
 
-  const response = await waitFor(() => fetch(url, { headers, signal: connection.signal }));
+  const get = await proxiedFetch();
+  const response = await waitFor(() => get(url, { headers, signal: connection.signal }));
   const reader = response.body?.getReader();
   const release = async (): Promise<void> => reader?.cancel().catch(() => {});
   if (!response.ok) {
