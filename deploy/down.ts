@@ -23,14 +23,18 @@ const PURGE_STORES = `[ ! -f "$root/stores" ] || while IFS= read -r line; do
       rm -f "$folder"/${HEX.repeat(32)}; rmdir "$folder" 2>/dev/null || :
     done
     rm -f "$store"/incoming/[0-9]*-*-* "$store"/pins/[0-9]*-*-*
-    rmdir "$store/objects" "$store/incoming" "$store/pins" 2>/dev/null || :
+    for receipt in "$store"/whole-models/.*.[gG][gG][uU][fF].json; do
+      name=\${receipt##*/.}; [ ! -f "$receipt" ] || rm -f "$store/whole-models/\${name%.json}" "$receipt"
+    done
+    rm -f "$store"/whole-models/.*.${HEX.repeat(16)}.partial
+    rmdir "$store/objects" "$store/incoming" "$store/pins" "$store/whole-models" 2>/dev/null || :
     rm -f "$store/titan-store.json"
     [ "\${line%% *}" = found ] || rmdir "$store" 2>/dev/null || :
   done <"$root/stores"`;
 
 /** A coordinator's models and results are the user's, so its folder stays if it holds any. */
 const PURGE_COORDINATOR = `for job in "$root"/jobs/*/pid; do end_process "$job"; done
-  (cd "$root" && rm -rf addresses bin cache cluster.yaml current good jobs layout local-workers logs measurements \\
+  (cd "$root" && rm -rf addresses bin cache cluster.yaml current good jobs layout local-workers logs \\
     parts plans releases run)
   rmdir "$root" 2>/dev/null || :`;
 

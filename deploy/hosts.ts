@@ -29,12 +29,22 @@ export function coordinatorHost({ coordinator }: ClusterConfig): Host | undefine
   return host === undefined ? undefined : { name: COORDINATOR_NAME, target: { host, user, sshPort } };
 }
 
+/** The workers that `names` picks, or all. A machine that is only described, for planning, is none. */
+export function realWorkers(config: ClusterConfig | undefined, names: readonly string[] = []): WorkerConfig[] {
+  const workers = selectWorkers(config, names);
+  const described = workers.find(({ hostless }) => hostless);
+  if (!described || names.length === 0) return workers.filter(({ hostless }) => !hostless);
+  throw new TitanError("invalid_input", `${described.name} is only described, and has no host`, {
+    hint: "Add its host to the cluster file.",
+  });
+}
+
 /** The nodes that `--nodes` names, or all of them. */
 export function hostsOf(config: ClusterConfig, names: readonly string[] = []): Host[] {
   const coordinator = coordinatorHost(config);
   const others = names.filter((name) => !coordinator || name.toLowerCase() !== COORDINATOR_NAME);
   const all = names.length === 0;
-  const workers = all || others.length > 0 ? selectWorkers(config, others) : [];
+  const workers = all || others.length > 0 ? realWorkers(config, others) : [];
   return [
     ...(coordinator && (all || others.length < names.length) ? [coordinator] : []),
     ...workers.map((worker) => ({ name: worker.name, target: worker, worker })),

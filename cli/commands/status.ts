@@ -1,6 +1,7 @@
 import type { Command } from "commander";
-import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/config.js";
+import { loadClusterConfig } from "../../coordinator/cluster/config.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
+import { realWorkers } from "../../deploy/hosts.js";
 import { type WorkerStatus, workerStatuses } from "../../deploy/status.js";
 import { errorJson, reportFailures } from "../host-report.js";
 import { addNodeFlags, type NodeFlags } from "../node-flags.js";
@@ -43,7 +44,7 @@ function toRow({ name, state, address = "", hello, statistics }: WorkerStatus): 
 }
 
 async function run(flags: NodeFlags): Promise<void> {
-  const statuses = await workerStatuses(selectWorkers(await loadClusterConfig(flags.cluster), flags.nodes));
+  const statuses = await workerStatuses(realWorkers(await loadClusterConfig(flags.cluster), flags.nodes));
   if (flags.json) printJson({ nodes: statuses.map(toJson) });
   else if (statuses.length > 0) process.stdout.write(formatTable(HEADER, statuses.map(toRow)));
   else process.stdout.write("There are no workers, so models run on this machine. Add some with: titan init\n");

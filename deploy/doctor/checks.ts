@@ -1,36 +1,38 @@
+import type { LinkRates } from "../../coordinator/cluster/measure-link.js";
 import { titanVersion } from "../../core/paths.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
+import { checkPlatform, describePlatform, type MachineFacts } from "../host/facts.js";
 import type { InstallationState } from "../host/installation.js";
 import { rebootWarning } from "../service/manager.js";
 import type { WorkerStatus } from "../status.js";
-import { type Finding, fail, failed, ok, warn } from "./finding.js";
+import { attempt, type Finding, fail, failed, ok, warn } from "./finding.js";
 
 /** A share of any model worth spreading is larger than this. */
 const LOW_DISK_BYTES = 10e9;
 
 /** Gigabit Ethernet gives about 115 MB/s and 0.8 ms; Wi-Fi and 100 Mbit ports fall well short of these. */
-const SLOW_LINK = { bytesPerSec: 50e6, roundTripMs: 3 };
+const SLOW_LINK: LinkRates = { linkBytesPerSec: 50e6, roundTripMs: 3 };
 
 export function diskFinding(path: string, freeBytes: number, fix: string): Finding {
   const detail = `${formatBytes(freeBytes)} free in ${path}`;
   return freeBytes < LOW_DISK_BYTES ? warn("disk", detail, fix) : ok("disk", detail);
 }
 
-export function backendFinding(backend: string, device: string, hasGpu: boolean): Finding {
-  if (backend !== "cpu" || !hasGpu) return ok("back end", `${backend} (${device})`);
+export function backendFinding(backend: string, device: string, gpuPresent: boolean): Finding {
+  if (backend !== "cpu" || !gpuPresent) return ok("back end", `${backend} (${device})`);
   const fix =
     "Leave `backend` out of the cluster file. On Linux, build with TITAN_GPU=cuda,vulkan, then run `titan up`.";
   return warn("back end", "it computes on the CPU, though the machine has a GPU", fix);
 }
 
-export function linkFinding({ roundTripMs, bytesPerSec }: typeof SLOW_LINK): Finding {
-  const detail = `${Math.round((bytesPerSec * 8) / 1e6)} Mbit/s, round trip ${formatDuration(roundTripMs)}`;
-  if (bytesPerSec >= SLOW_LINK.bytesPerSec && roundTripMs <= SLOW_LINK.roundTripMs) return ok("link", detail);
+export function linkFinding({ roundTripMs, linkBytesPerSec }: LinkRates): Finding {
+  const detail = `${Math.round((linkBytesPerSec * 8) / 1e6)} Mbit/s, round trip ${formatDuration(roundTripMs)}`;
+  if (linkBytesPerSec >= SLOW_LINK.linkBytesPerSec && roundTripMs <= SLOW_LINK.roundTripMs) return ok("link", detail);
   return warn("link", detail, "Each shared layer pays a round trip: use Ethernet or Thunderbolt rather than Wi-Fi.");
 }
 
-/** What a worker says of itself. `hasGpu` comes from its machine, if ssh reached that. */
-export function workerFindings({ state, address, hello, error }: WorkerStatus, hasGpu: boolean): Finding[] {
+/** What a worker says of itself. `gpuPresent` comes from its machine, if ssh reached that. */
+export function workerFindings({ state, address, hello, error }: WorkerStatus, gpuPresent: boolean): Finding[] {
   if (error || !hello) return error ? [failed(state === "incompatible" ? "versions" : "worker", error)] : [];
   const versions = `Titan ${hello.titanVersion}, ${hello.engineBuild}`;
   return [
@@ -38,7 +40,7 @@ export function workerFindings({ state, address, hello, error }: WorkerStatus, h
     hello.titanVersion === titanVersion
       ? ok("versions", versions)
       : warn("versions", `${versions}, and this is ${titanVersion}`, "Run `titan up`."),
-    backendFinding(hello.backend, hello.device, hasGpu),
+    backendFinding(hello.backend, hello.device, gpuPresent),
     diskFinding(hello.storePath, hello.freeDiskBytes, "Free some space, or set `store` in the cluster file."),
   ];
 }
@@ -59,4 +61,13 @@ export function portFinding(port: number, answers: boolean): Finding {
   if (answers) return ok("firewall", `port ${port} is open`);
   const fix = `Open port ${port} there, as with \`sudo ufw allow ${port}/tcp\`.`;
   return fail("firewall", "the worker runs, but does not answer from here", fix);
+}
+
+export const hasGpu = (machine?: MachineFacts): boolean => machine?.os === "darwin" || Boolean(machine?.gpus.length);
+
+export function systemFinding(machine: MachineFacts): Finding {
+  return attempt("system", () => {
+    checkPlatform(machine);
+    return ok("system", `${describePlatform(machine)}, ${machine.os === "linux" ? "glibc " : ""}${machine.version}`);
+  });
 }

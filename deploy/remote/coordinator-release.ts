@@ -23,8 +23,13 @@ const section = (mapping: object, name: string): unknown =>
 export async function clusterFileForCoordinator(config: ClusterConfig): Promise<string> {
   const written = await loadYamlFile(config.path, AS_WRITTEN);
   const entries = (section(written, "workers") ?? []) as unknown[];
-  const workers = config.workers.map(({ name, host, port, user }, index) => {
-    return { name, host: resolveSshHost(host, { user }).hostName, port, ...settingsOf(entries[index]) };
+  const workers = config.workers.map(({ name, host, hostless, port, user }, index) => {
+    return {
+      name,
+      host: hostless ? undefined : resolveSshHost(host, { user }).hostName,
+      port,
+      ...settingsOf(entries[index]),
+    };
   });
   return stringify({ version: 1, coordinator: settingsOf(section(written, "coordinator")), workers });
 }

@@ -15,7 +15,7 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
   const fingerprint = (host) =>
     tool("find", host.home, "-type", "f", "!", "-name", "worker.log", "-printf", "%p %i %s %T@\n");
   const settings = { host: "host2", store: "~/Zoë's disk", disk: "2 GB", memory: "1 GiB", idle: "90 s" };
-  const workers = ["host1", settings, "host3"];
+  const workers = ["host1", settings, "host3", { name: "not bought yet", machine: { memory: "64 GB" } }];
 
   async function crash(host) {
     const pid = workerPid(host);
@@ -106,6 +106,7 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
     for (const name of ["ssh", "system", "firewall", "worker", "versions", "back end"]) {
       expect(check("host1", name).verdict).toBe("ok");
     }
+    expect(check("host1", "link").detail).toMatch(/^\d+ Mbit\/s, round trip/);
     expect(check("host2", "versions")).toMatchObject({ verdict: "warn", fix: "Run `titan up`." });
     expect(check("host2", "disk").detail).toContain("Zoë's disk");
     expect(check("host3", "ssh")).toMatchObject({ verdict: "warn", fix: expect.stringContaining("Remote Login") });
@@ -138,6 +139,9 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
       const screen = await titanOnTerminal(laptop, ["status"]);
       expect(screen.stdout.match(/^host\d +ready/gm)).toHaveLength(3);
       expect(readdirSync(join(hosts[0].titanHome, "coordinator/addresses"))).toHaveLength(3);
+      const { nodes } = await report(laptop, ["doctor", "--nodes", "coordinator,host3"]);
+      expect(nodes.host3.checks.at(-1).detail).toMatch(/^from the coordinator: \d+ Mbit/);
+      expect(nodes.coordinator.checks.at(-1)).toMatchObject({ check: "back end", verdict: "ok" });
     });
 
     test("a command ends with the one that was typed, unless it is detached", async () => {

@@ -93,8 +93,8 @@ describe("the doctor", () => {
   });
 
   test("tells gigabit Ethernet from Wi-Fi", () => {
-    expect(linkFinding({ bytesPerSec: 115e6, roundTripMs: 0.8 }).verdict).toBe("ok");
-    expect(linkFinding({ bytesPerSec: 60e6, roundTripMs: 6 }).verdict).toBe("warn");
+    expect(linkFinding({ linkBytesPerSec: 115e6, roundTripMs: 0.8 }).verdict).toBe("ok");
+    expect(linkFinding({ linkBytesPerSec: 60e6, roundTripMs: 6 }).verdict).toBe("warn");
   });
 });
 

@@ -1,0 +1,46 @@
+import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import { statfs } from "node:fs/promises";
+import { dirname } from "node:path";
+import { promisify } from "node:util";
+import { titanHome, titanVersion } from "../../core/paths.js";
+import { addon } from "../../native/addon.js";
+import { clusterId, readKeyFile } from "../../proto/key-files.js";
+import { MACHINE_QUERIES, machineFacts, parseAnswers, querying } from "../host/facts.js";
+import type { WorkerStatus } from "../status.js";
+import { backendFinding, diskFinding, hasGpu, systemFinding } from "./checks.js";
+import { macFindings, macQueries } from "./checks-macos.js";
+import { attempt, type Finding, fail, type NodeReport, ok } from "./finding.js";
+
+export const THIS_MACHINE = "this machine";
+const LOCAL_TIMEOUT_MS = 30_000;
+
+function keysFinding(): Finding {
+  const keys = readKeyFile("coordinator");
+  return keys
+    ? ok("keys", `cluster ${clusterId(keys)}`)
+    : fail("keys", "there are none", "Run `titan init`, then `titan up`.");
+}
+
+const existingPart = (path: string): string => (existsSync(path) ? path : existingPart(dirname(path)));
+
+export async function checkThisMachine(statuses: WorkerStatus[]): Promise<NodeReport> {
+  const queries = { ...MACHINE_QUERIES, ...(process.platform === "darwin" && macQueries(process.execPath)) };
+  const { stdout } = await promisify(execFile)("/bin/sh", ["-c", querying(queries)], { timeout: LOCAL_TIMEOUT_MS });
+  const answer = parseAnswers(stdout);
+  const machine = machineFacts(answer);
+  const { bavail, bsize } = await statfs(existingPart(titanHome()));
+  const sawNoRoute = statuses.some(({ error }) => error?.message.includes("EHOSTUNREACH"));
+  const findings = [
+    systemFinding(machine),
+    ok("versions", `Titan ${titanVersion}, Node ${process.versions.node}`),
+    attempt("back end", () => {
+      const { backend, description } = addon().describeDevice("auto");
+      return backendFinding(backend, description, hasGpu(machine));
+    }),
+    diskFinding(titanHome(), bavail * bsize, "Free some space, or set TITAN_HOME to a larger disk."),
+    ...(statuses.some(({ address }) => !address?.startsWith("127.")) ? [attempt("keys", keysFinding)] : []),
+    ...(machine.os === "darwin" ? macFindings({ answer, version: machine.version, sawNoRoute }) : []),
+  ];
+  return { name: THIS_MACHINE, findings };
+}
