@@ -1,0 +1,58 @@
+import { extname } from "node:path";
+import { TitanError } from "../../core/errors.js";
+import { foldKey, isMapping } from "../../core/yaml-schema.js";
+import type { Split, Workload, WorkloadPrompt } from "./workload.js";
+import { DEFAULT_OUTPUT_LENGTHS, fieldOf, MAX_PROMPTS, readPrompt } from "./workload-schema.js";
+
+/** Of the prompts that name no split, every third is held out. */
+const HELDOUT_EVERY = 3;
+const LINE_HINT = 'Write each line as {"prompt": "TEXT"}, {"turns": [...]} or {"messages": [...]}.';
+
+function parseJson(line: string): unknown {
+  try {
+    return JSON.parse(line);
+  } catch {
+    return undefined;
+  }
+}
+
+function splitOf(named: unknown, place: number): Split {
+  if (named === undefined) return place % HELDOUT_EVERY === 0 ? "heldout" : "fit";
+  const split = foldKey(String(named));
+  if (split === "fit" || split === "heldout") return split;
+  throw new TitanError("invalid_input", `unknown split "${String(named)}"`, { hint: "Choose fit or heldout." });
+}
+
+/** A prompt on each line: as it stands, or as JSON. Those that name no family are of `defaultFamily`. */
+export function parsePromptLines(text: string, path: string, defaultFamily: string): Workload {
+  const lines = text.split("\n").flatMap((line, at) => (line.trim() ? [{ line, number: at + 1 }] : []));
+  if (lines.length === 0 || lines.length > MAX_PROMPTS) {
+    throw new TitanError("invalid_input", `${path} has ${lines.length} prompts`, {
+      hint: `Give it from 1 to ${MAX_PROMPTS}, one on each line.`,
+    });
+  }
+  const json = /^\.(jsonl|ndjson)$/i.test(extname(path)) || isMapping(parseJson(lines[0]?.line ?? ""));
+  const counts = new Map<string, number>();
+  const count = (key: string): number => counts.set(key, (counts.get(key) ?? 0) + 1).get(key) as number;
+  const read = (line: string): WorkloadPrompt => {
+    const value = json ? parseJson(line) : line;
+    const fields = isMapping(value) ? value : { prompt: value };
+    const prompt = fieldOf(fields, "messages", "turns", "prompt", "text", "question", "instruction");
+    if (prompt === undefined) {
+      throw new TitanError("invalid_input", value === undefined ? "not JSON" : "no prompt", { hint: LINE_HINT });
+    }
+    const family = String(fieldOf(fields, "family", "category") ?? defaultFamily);
+    const split = splitOf(fieldOf(fields, "split"), count(`\n${family}`));
+    const chat = Array.isArray(prompt) || String(fieldOf(fields, "template")).toLowerCase() === "chat";
+    return { id: `${family}/${split}/${count(`${family}/${split}`)}`, family, split, ...readPrompt(prompt, chat, []) };
+  };
+  const prompts = lines.map(({ line, number }) => {
+    try {
+      return read(line);
+    } catch (error) {
+      if (!(error instanceof TitanError)) throw error;
+      throw new TitanError("invalid_input", `${path}, line ${number}: ${error.message}`, { hint: error.hint });
+    }
+  });
+  return { outputLengths: DEFAULT_OUTPUT_LENGTHS, prompts };
+}
