@@ -143,7 +143,7 @@ families:
             03:10. Humidity has climbed to 88% and the railings are wet. Closed the dome, with the comet still unobserved. The shutter stuck a third of the way and had to be wound by hand, as it was on the 3rd and the 11th, both also damp nights. Took dark frames until 04:00.
           - "One paragraph on each of the three documents, giving its main point:"
       - parts: [*telescope, *dig, "Q: How did the people by the river live, and why did they leave?\nA:"]
-      - parts: [*rules, *telescope, "Q: A member returns a drill, dirty, on the Wednesday after the Friday when it was due. What is owed?\nA:"]
+      - parts: [*rules, *telescope, "Q: A drill due on Friday comes back dirty on Wednesday. What is owed?\nA:"]
   drift:
     fit:
       - "Melt the butter, stir in the flour and add the milk a little at a time, until the sauce coats a spoon. Season it with nutmeg.\n\nNow for something else. A binary search in C:\n\nint search(const int *items, int count, int wanted) {\n"
