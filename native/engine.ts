@@ -1,6 +1,9 @@
 import type { BackendChoice } from "./addon.js";
+import type { Samples, Sampling, Vocabulary } from "./chat.js";
 import type { CacheOptions, ExpertCache, LayerShape } from "./expert-cache.js";
 import type { Frame, Step } from "./frames.js";
+
+export type { Sampling, Vocabulary };
 
 /** `inverse` guesses the least likely experts, to measure what a useless predictor costs. */
 export const PREDICTORS = ["lookahead", "none", "inverse"] as const;
@@ -52,18 +55,6 @@ export interface EngineOptions extends ModelOptions {
   hedge: boolean;
 }
 
-/** What is left out keeps llama.cpp's default. */
-export interface Sampling {
-  seed?: number | undefined;
-  temperature?: number | undefined;
-  topK?: number | undefined;
-  topP?: number | undefined;
-  minP?: number | undefined;
-  repeatPenalty?: number | undefined;
-  frequencyPenalty?: number | undefined;
-  presencePenalty?: number | undefined;
-}
-
 export interface StepEntry {
   sequence: number;
   /** Of the first token. */
@@ -85,24 +76,11 @@ export interface DispatchTotals {
   guessedFor: number;
 }
 
-export interface StepResult {
-  /** For each entry; -1 where none was asked for. */
-  sampled: number[];
+export interface StepResult extends Samples {
   /** All outputs in order, or empty. */
   logits: Float32Array;
   elapsedMs: number;
   dispatch: DispatchTotals;
-}
-
-export interface Vocabulary {
-  vocabularySize(): number;
-  /** Adds the start token if the model wants one, and reads special tokens' names as those tokens. */
-  tokenize(text: string): Promise<number[]>;
-  /** A token's bytes, which may be part of a character. Empty for a control token. */
-  piece(token: number): Buffer;
-  endsGeneration(token: number): boolean;
-  /** Takes OpenAI-style messages as JSON. */
-  applyChatTemplate(messagesJson: string): Promise<{ prompt: string; stops: string[] }>;
 }
 
 export interface MemoryUse {
@@ -134,11 +112,15 @@ export interface Engine extends Vocabulary, ExpertCache {
   step(entries: StepEntry[], wantLogits: boolean): Promise<StepResult>;
   /** Forgets a sequence from `position` on, and returns its length: 0 if a recurrent model had to forget it all. */
   rollback(sequence: number, position: number): Promise<number>;
+  /** Makes `to` the first `length` tokens of `from`, sharing their memory. Returns its length, as `rollback` does. */
+  copy(from: number, to: number, length: number): Promise<number>;
   setSampler(sequence: number, sampling: Sampling, history: number[]): Promise<void>;
   /** Fails the load or the step that is under way. */
   cancel(): void;
   dispose(): Promise<void>;
 
+  /** The rows that each expert of the sharded layers has been given. A list ends at the last expert that was used. */
+  expertUses(): { layer: number; rows: number[] }[];
   /** A sharded layer's maths, for workers. */
   stepsOf(layer: number): Step[];
   useOwners(layers: { index: number; owners: number[][] }[]): Promise<void>;

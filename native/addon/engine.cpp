@@ -3,6 +3,7 @@
 #include "bindings.h"
 
 #include "cache.h"
+#include "sampler-fields.h"
 #include "session-options.h"
 #include "steps.h"
 #include "vocabulary.h"
@@ -80,7 +81,8 @@ Napi::Promise step(State& state, Info info) {
           Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
           Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
           std::ranges::copy(result->logits, logits.Data());
-          object["sampled"] = toArray(env, result->sampled), object["logits"] = logits;
+          addSamples(object, result->sampled);
+          object["logits"] = logits;
           object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
           dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
           dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);
@@ -98,12 +100,18 @@ void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
       return [kept = session.rollback(sequence, position)](Napi::Env env) { return Napi::Number::New(env, kept); };
     });
   });
+  exportFunction(engine, "copy", [state](Info info) {
+    int from = Field(info[0]), to = Field(info[1]), length = Field(info[2]);
+    return state->thread.run(info.Env(), [=, &session = state->loaded()]() -> Result {
+      return [kept = session.copy(from, to, length)](Napi::Env env) { return Napi::Number::New(env, kept); };
+    });
+  });
   exportFunction(engine, "setSampler", [state](Info info) {
     return state->thread.run(
         info.Env(),
         [&session = state->loaded(), sequence = Field(info[0]).as<int>(), params = readSampling(info[1]),
          history = Field(info[2]).list<llama_token>()]() -> Result {
-          session.setSampler(sequence, params, history);
+          session.setSampler(sequence, Sampler(session.model().get(), params, history));
           return nothing;
         });
   });
@@ -112,6 +120,15 @@ void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
 void addClusterMethods(Napi::Object engine, std::shared_ptr<State> state) {
   exportFunction(engine, "stepsOf", [state](Info info) {
     return toSteps(info.Env(), state->sharded().local()->table().at(Field(info[0])).program);
+  });
+  exportFunction(engine, "expertUses", [state](Info info) {
+    Napi::Array layers = Napi::Array::New(info.Env());
+    for (const auto& [index, rows] : state->loaded().uses().read()) {
+      Napi::Object layer = Napi::Object::New(info.Env());
+      layer["layer"] = index, layer["rows"] = toArray(info.Env(), rows);
+      layers.Set(layers.Length(), layer);
+    }
+    return layers;
   });
   exportFunction(engine, "useOwners", [state](Info info) {
     Owners owners;

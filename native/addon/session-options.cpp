@@ -58,17 +58,4 @@ SessionOptions readSessionOptions(Field given) {
   return options;
 }
 
-common_params_sampling readSampling(Field given) {
-  common_params_sampling params;
-  given["seed"].into(params.seed);
-  given["temperature"].into(params.temp);
-  given["topK"].into(params.top_k);
-  given["topP"].into(params.top_p);
-  given["minP"].into(params.min_p);
-  given["repeatPenalty"].into(params.penalty_repeat);
-  given["frequencyPenalty"].into(params.penalty_freq);
-  given["presencePenalty"].into(params.penalty_present);
-  return params;
-}
-
 }  // namespace titan::addon

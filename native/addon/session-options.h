@@ -9,6 +9,5 @@ namespace titan::addon {
 ModelOptions readModelOptions(Field options);
 ContextOptions readContextOptions(Field options);
 SessionOptions readSessionOptions(Field options);
-common_params_sampling readSampling(Field options);
 
 }  // namespace titan::addon

@@ -64,14 +64,4 @@ std::vector<llama_token> Model::tokenize(const std::string& text) const {
   return common_tokenize(vocabulary(), text, true, true);
 }
 
-common_chat_params Model::applyChatTemplate(const std::string& messagesJson) try {
-  std::lock_guard lock(templatesMutex_);
-  if (!templates_) templates_ = common_chat_templates_init(get(), "");
-  common_chat_templates_inputs inputs;
-  inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(messagesJson));
-  return common_chat_templates_apply(templates_.get(), inputs);
-} catch (const std::exception& error) {
-  throw Error("invalid_input", "the model's chat template refused the messages: ", error.what());
-}
-
 }  // namespace titan

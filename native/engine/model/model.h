@@ -2,11 +2,9 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "chat.h"
 #include "llama-cpp.h"
 #include "model/expert-device.h"
 
@@ -55,15 +53,11 @@ class Model {
   MemoryUse predictMemory(const ContextOptions& options) const;
 
   std::vector<llama_token> tokenize(const std::string& text) const;
-  /// Renders OpenAI-style messages, given as JSON, with the model's own template.
-  common_chat_params applyChatTemplate(const std::string& messagesJson);
 
  private:
   ggml_backend_dev_t device_;
   std::unique_ptr<ExpertDevice> experts_;
   llama_model_ptr model_;
-  std::mutex templatesMutex_;
-  common_chat_templates_ptr templates_;
 };
 
 }  // namespace titan

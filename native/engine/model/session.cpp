@@ -53,7 +53,10 @@ void Session::shard(ShardOptions options, Transport transport) {
   guesser_ = std::make_unique<Guesser>(local_->table(), std::move(predictor), options.cache.prefetchWidth);
   calls_ = std::make_unique<Calls>(options.nodeCount, options.hedge, std::move(transport));
   dispatcher_ = std::make_unique<Dispatcher>(*local_, *calls_, *guesser_, options.codec, options.nodeCount);
-  model_.experts()->serve = [this](const Block& block) { dispatcher_->serve(block, cancelled_); };
+  model_.experts()->serve = [this](const Block& block) {
+    dispatcher_->serve(block, cancelled_);
+    uses_.add(block.layer, block.pairs);
+  };
 }
 
 /// llama.cpp aborts the process on some of these.
@@ -123,11 +126,8 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
       const float* logits = llama_get_logits_ith(context_.get(), i);
       result.logits.insert(result.logits.end(), logits, logits + vocabularySize);
     }
-    result.sampled.push_back(LLAMA_TOKEN_NULL);
-    if (!entry.sample) continue;
-    common_sampler* sampler = samplers_.at(entry.sequence).get();
-    result.sampled.back() = common_sampler_sample(sampler, context_.get(), end - 1);
-    common_sampler_accept(sampler, result.sampled.back(), true);
+    result.sampled.push_back(entry.sample ? samplers_.at(entry.sequence).sample(context_.get(), end - 1) : Sampled{});
+    if (!result.sampled.back().failure.empty()) samplers_.erase(entry.sequence);
   }
   result.elapsedMs = nowMs() - startMs;
   return result;
@@ -137,15 +137,20 @@ int Session::rollback(int sequence, int position) {
   if (uint32_t(sequence) >= limits_.sequences) throw Error("invalid_input", "there is no sequence ", sequence);
   llama_memory_t memory = llama_get_memory(context_.get());
   if (!memory) return 0;
-  if (!llama_memory_seq_rm(memory, sequence, position, -1)) llama_memory_seq_rm(memory, sequence, -1, -1);
+  // A sliding window gives away the cells behind it, so an earlier position may no longer see all that it should.
+  int window = llama_model_n_swa(model_.get());
+  bool blind = window > 0 && position <= llama_memory_seq_pos_max(memory, sequence) &&
+               llama_memory_seq_pos_min(memory, sequence) > std::max(0, position - window + 1);
+  if (blind || !llama_memory_seq_rm(memory, sequence, position, -1)) llama_memory_seq_rm(memory, sequence, -1, -1);
   return llama_memory_seq_pos_max(memory, sequence) + 1;
 }
 
-void Session::setSampler(int sequence, common_params_sampling params, const std::vector<llama_token>& history) {
-  common_sampler_ptr sampler(common_sampler_init(model_.get(), params));
-  if (!sampler) throw Error("invalid_input", "these sampling options are not valid: ", takeGgmlErrors());
-  for (llama_token token : history) common_sampler_accept(sampler.get(), token, false);
-  samplers_[sequence] = std::move(sampler);
+int Session::copy(int from, int to, int length) {
+  if (uint32_t(from) >= limits_.sequences || from == to) throw Error("invalid_input", "cannot copy sequence ", from);
+  rollback(to, 0);
+  // All of it and then back, since a recurrent state cannot be copied in part.
+  if (llama_memory_t memory = llama_get_memory(context_.get())) llama_memory_seq_cp(memory, from, to, -1, -1);
+  return rollback(to, length);
 }
 
 }  // namespace titan

@@ -5,9 +5,10 @@
 #include <memory>
 #include <optional>
 
+#include "chat/sampler.h"
 #include "model/model.h"
+#include "model/use-counts.h"
 #include "predict/lookahead.h"
-#include "sampling.h"
 
 namespace titan {
 
@@ -43,8 +44,8 @@ struct StepEntry {
 };
 
 struct StepResult {
-  /// For each entry; -1 where none was asked for.
-  std::vector<llama_token> sampled;
+  /// For each entry.
+  std::vector<Sampled> sampled;
   /// For all outputs in order, if they were asked for.
   std::vector<float> logits;
   double elapsedMs;
@@ -60,10 +61,12 @@ class Session {
   StepResult step(const std::vector<StepEntry>& entries, bool wantLogits);
   /// Forgets a sequence from `position` on. A recurrent model can only forget all of it. Returns what is left.
   int rollback(int sequence, int position);
-  /// `history` is what repetition penalties should count as already said.
-  void setSampler(int sequence, common_params_sampling params, const std::vector<llama_token>& history);
+  /// Makes `to` the first `length` tokens of `from`, which then share their memory. Returns what `to` holds.
+  int copy(int from, int to, int length);
+  void setSampler(int sequence, Sampler sampler) { samplers_.insert_or_assign(sequence, std::move(sampler)); }
 
   Model& model() { return model_; }
+  const UseCounts& uses() const { return uses_; }
 
   /// These are null unless some layer is sharded.
   ExpertNode* local() const { return local_.get(); }
@@ -86,7 +89,8 @@ class Session {
   std::unique_ptr<Calls> calls_;
   std::unique_ptr<Guesser> guesser_;
   std::unique_ptr<Dispatcher> dispatcher_;
-  std::map<int, common_sampler_ptr> samplers_;
+  std::map<int, Sampler> samplers_;
+  UseCounts uses_;
 };
 
 }  // namespace titan

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sampling.h"
+
+namespace titan {
+
+/// What holds an answer to a form. Its fields come from a chat template, or from a client's own grammar.
+struct Constraint {
+  /// GBNF, or empty. With triggers, it applies only from the first of them on.
+  std::string grammar;
+  std::vector<common_grammar_trigger> triggers;
+  /// The start of the answer that the prompt already holds, and whether the grammar describes that too.
+  std::string opening;
+  bool grammarHasOpening = false;
+  std::string thinkingStart;
+  std::vector<std::string> thinkingEnds;
+  int thinkingBudget = -1;
+};
+
+struct SamplerOptions {
+  common_params_sampling params;
+  Constraint constraint;
+  /// How many of the likeliest tokens to report beside the chosen one. Negative reports nothing.
+  int logprobs = -1;
+};
+
+struct TokenOdds {
+  llama_token token;
+  float logprob;
+};
+
+struct Sampled {
+  llama_token token = LLAMA_TOKEN_NULL;
+  /// The chosen token and then the likeliest ones, as the model gave them before any bias, penalty or grammar.
+  std::vector<TokenOdds> odds;
+  /// Why there is no token. The sampler must not be used again.
+  std::string failure;
+};
+
+/// llama.cpp's sampler chain for one answer, less the cases in which llama.cpp would abort the process.
+class Sampler {
+ public:
+  /// `history` is what repetition penalties should count as already said.
+  Sampler(const llama_model* model, SamplerOptions options, const std::vector<llama_token>& history);
+
+  /// Chooses and accepts a token for one output of the last batch. Never throws, so that the batch's others go on.
+  Sampled sample(llama_context* context, int output);
+
+ private:
+  llama_token choose(llama_context* context, int output);
+
+  common_sampler_ptr chain_;
+  int vocabularySize_, logprobs_;
+  bool constrained_;
+};
+
+}  // namespace titan
