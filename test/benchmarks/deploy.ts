@@ -31,10 +31,9 @@ async function receivedBytes() {
 async function deploy(model, plan) {
   const before = await receivedBytes();
   const startMs = performance.now();
-  const { sent_bytes, nodes } = await succeed(coordinator.titan(["deploy", model, "--placement", plan, "--json"]));
+  const { sent_bytes } = await succeed(coordinator.titan(["deploy", model, "--placement", plan, "--json"]));
   const seconds = (performance.now() - startMs) / 1000;
-  const sendingSeconds = Math.max(...nodes.map((node) => node.transfer_ms)) / 1000;
-  return { seconds, sendingSeconds, sentBytes: sent_bytes, wireBytes: (await receivedBytes()) - before };
+  return { seconds, sentBytes: sent_bytes, wireBytes: (await receivedBytes()) - before };
 }
 
 try {
@@ -68,8 +67,7 @@ try {
     const row = {
       "TCP MB/s": tcp / 1e6,
       "first s": first.seconds,
-      "sending / TCP": first.sentBytes / first.sendingSeconds / tcp,
-      "command / TCP": first.sentBytes / first.seconds / tcp,
+      "rate / TCP": first.sentBytes / first.seconds / tcp,
       "repeat s": repeat.seconds,
       "repeat weights": repeat.sentBytes,
       "1% changed: wire %": (100 * changed.wireBytes) / layout.expertBytes,

@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { readdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
+import { readdirSync, rmSync, statfsSync, statSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
@@ -9,11 +9,11 @@ import { syncShare } from "../../coordinator/cluster/sync.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
 import { readLayout } from "../../coordinator/models/read-layout.js";
 import { cliScript } from "../../core/paths.js";
-import { startTitan, watchChild } from "../support/cli.js";
+import { startTitan, titan, watchChild } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
 import { skipWithoutNetwork, until } from "../support/network/network.js";
 import { scratchDir } from "../support/scratch.js";
-import { badRecords, clusterFile, everyExpert, newWorker, recordFiles } from "./helpers.js";
+import { badRecords, clusterFile, everyExpert, flipByte, newWorker, recordFiles } from "./helpers.js";
 
 /** TITAN_KILLS=100 tries more moments than CI has time for. */
 const KILLS = Number(process.env.TITAN_KILLS ?? 2);
@@ -67,6 +67,36 @@ test.each(moments)("a deploy killed after %i experts leaves only sound ones", as
   child.kill("SIGKILL");
   expect(await done).toMatchObject({ signal: "SIGKILL" });
   await expectResumed(worker, store, count);
+});
+
+test("damaged experts never change an answer, and a run and a deploy repair them", async () => {
+  const cluster = ["--cluster", clusterFile([{ port: worker.local.port }]), "--placement", "striped", "--json"];
+  const run = async (...flags) => {
+    const prompt = ["-p", "one two three four five six", "-n", 16, "--temp", 0, "--wire", "exact", "--threads", 1];
+    const { code, stdout, stderr } = await titan(["run", model, ...prompt, ...flags]);
+    expect(code, stderr).toBe(0);
+    return JSON.parse(stdout);
+  };
+  empty();
+  const [stock] = await Promise.all([run("--stock", "--json"), titan(["deploy", model, ...cluster])]);
+  const records = recordFiles(store);
+  // All keep their time, so only reading the flipped ones shows their damage.
+  for (const [at, path] of records.entries()) {
+    const { mtime } = statSync(path);
+    if (at % 8 === 0) truncateSync(path, 1000);
+    else for (let offset = 1; offset < 4000; offset += 34) flipByte(path, offset);
+    utimesSync(path, mtime, mtime);
+  }
+  expect(await badRecords(store, layout)).toEqual(records);
+  expect((await run(...cluster)).tokens).toEqual(stock.tokens);
+  // The worker did read flipped records, and dropped them.
+  expect((await badRecords(store, layout)).length).toBeLessThan(Math.floor((records.length * 7) / 8));
+  expect((await titan(["deploy", model, ...cluster, "--verify"])).code).toBe(0);
+  expect(recordFiles(store)).toEqual(records);
+  expect(await badRecords(store, layout)).toEqual([]);
+  const repaired = await run(...cluster);
+  expect(repaired.tokens).toEqual(stock.tokens);
+  expect(repaired.nodes[1].expert_rows).toBeGreaterThan(0);
 });
 
 test.skipIf(skipWithoutNetwork())("a full disk is refused beforehand, and survived midway", async () => {
