@@ -1,5 +1,5 @@
-import { TitanError } from "../core/errors.js";
 import { addon, type Backend } from "./addon.js";
+import { defaultThreads } from "./threads.js";
 
 export interface ExpertShape {
   /** A ggml_type. */
@@ -13,8 +13,14 @@ export interface ComputeRate {
   prefillBytesPerSec: number;
 }
 
+type Measure = (
+  backend: Backend,
+  threads: number,
+  down: Record<"type" | "columns" | "rows", number>,
+) => Promise<ComputeRate>;
+
+/** Times experts of this shape. With `threads` 0, it uses as many as the engine would. */
 export async function computeRate(backend: Backend, threads: number, shape: ExpertShape): Promise<ComputeRate> {
-  const { measureCompute } = addon() as { measureCompute?: (...args: unknown[]) => Promise<ComputeRate> };
-  if (!measureCompute) throw new TitanError("unsupported", "this engine cannot measure its compute rate");
-  return measureCompute(backend, threads, shape);
+  const measure: Measure = addon().measureCompute;
+  return measure(backend, threads || defaultThreads(), { type: shape.type, columns: shape.hidden, rows: shape.width });
 }

@@ -46,7 +46,7 @@ interface Probe {
 }
 
 const rates = z.record(z.string(), z.number().positive());
-const cache = new JsonCache("rates", 1, z.object({ atMs: z.number(), rates }));
+const cache = new JsonCache("rates", 2, z.object({ atMs: z.number(), rates }));
 
 function cached(name: string, probe: Probe, { refresh, signal }: MeasureOptions): Promise<Measured> {
   const key = [probe.what, ...probe.key];

@@ -2,6 +2,7 @@
 
 #include "backend/ggml-log.h"
 #include "bindings.h"
+#include "cache.h"
 #include "calls.h"
 #include "common.h"
 #include "experts/compute-rate.h"
@@ -31,8 +32,10 @@ Napi::Value describeDevice(const Napi::CallbackInfo& info) {
 
 Napi::Value measure(const Napi::CallbackInfo& info) {
   ggml_backend_dev_t device = findDevice(Field(info[0]));
-  return runOnPool(info.Env(), Napi::Object::New(info.Env()), [device, threads = Field(info[1]).as<int>()]() -> Result {
-    return [rate = measureCompute(device, threads)](Napi::Env env) {
+  int threads = Field(info[1]);
+  Part down = readPart(info[2]);
+  return runOnPool(info.Env(), Napi::Object::New(info.Env()), [device, threads, down]() -> Result {
+    return [rate = measureCompute(device, threads, down)](Napi::Env env) {
       Napi::Object result = Napi::Object::New(env);
       result["decodeBytesPerSec"] = rate.decodeBytesPerSec;
       result["prefillBytesPerSec"] = rate.prefillBytesPerSec;

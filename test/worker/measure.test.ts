@@ -3,6 +3,7 @@ import { connectCluster } from "../../coordinator/cluster/connect.js";
 import { measureLocal, measureWorker } from "../../coordinator/cluster/measure.js";
 import { measureLink } from "../../coordinator/cluster/measure-link.js";
 import { readLayout } from "../../coordinator/models/read-layout.js";
+import { computeRate } from "../../native/compute-rate.js";
 import { generatedModel } from "../support/generated-models.js";
 
 let cluster, layout;
@@ -16,11 +17,21 @@ test("measuring a link can be interrupted", async () => {
   await expect(measureLink(cluster.workers[0], AbortSignal.timeout(20))).rejects.toThrow("aborted");
 });
 
+test.each([
+  { type: 999, width: 256, hidden: 256 },
+  { type: 4, width: 256, hidden: 256 },
+  { type: 8, width: 100, hidden: 256 },
+  { type: 8, width: 0, hidden: 0 },
+  { type: 8, width: 2 ** 20, hidden: 32 },
+])("the compute probe refuses %o", async (shape) => {
+  await expect(computeRate("cpu", 1, shape)).rejects.toMatchObject({ code: "unsupported" });
+});
+
 test("a worker is measured once, and a probe that fails leaves its rate out", async () => {
   const [worker] = cluster.workers;
   const measured = await measureWorker(worker, layout);
   expect(measured.roundTripMs).toBeGreaterThan(0.01);
-  for (const rate of ["diskBytesPerSec", "linkBytesPerSec"]) {
+  for (const rate of ["computeBytesPerSec", "prefillBytesPerSec", "diskBytesPerSec", "linkBytesPerSec"]) {
     expect(measured[rate], rate).toBeGreaterThan(1e5);
   }
   await worker.local.stop();

@@ -4,30 +4,53 @@
 #include <numeric>
 
 #include "base/clock.h"
+#include "base/error.h"
+#include "block/program.h"
 #include "experts/kernel.h"
 
 namespace titan {
 namespace {
 
-constexpr int kWidth = 1024, kHidden = 768, kSlots = 48, kUsed = 8, kPrefillRows = 32;
+constexpr int kUsed = 8, kPrefillRows = 32;
 constexpr double kMeasureMs = 150;
+/// The bank is larger than a processor's caches. A larger expert is timed on a slice of its hidden units.
+constexpr size_t kBankBytes = 128 << 20, kMaxExpertBytes = kBankBytes / kUsed;
+constexpr int64_t kMaxWidth = 1 << 16;
 
-Layer swigluLayer() {
-  Part in{GGML_TYPE_Q8_0, kWidth, kHidden}, out{GGML_TYPE_Q8_0, kHidden, kWidth};
+Layer swigluLayer(Part out) {
+  Part in{out.type, out.rows, out.columns};
   Program program{{Op::Input},
                   {Op::MatMul, 0, -1, 0},
                   {Op::MatMul, 0, -1, 1},
                   {Op::Glu, 1, 2, GGML_GLU_OP_SWIGLU},
                   {Op::MatMul, 3, -1, 2}};
-  return {0, kSlots, kUsed, {in, in, out}, program, {}};
+  return {0, kUsed, kUsed, {in, in, out}, program, {}};
+}
+
+Layer probeLayer(Part down) {
+  validateLayer(swigluLayer(down));
+  if (down.rows > kMaxWidth) throw Error("unsupported", "rows of ", down.rows, " values are too wide to time");
+  Part block{down.type, ggml_blck_size(down.type), down.rows};
+  int64_t blocks = std::max<int64_t>(1, kMaxExpertBytes / (3 * block.bytes()));
+  down.columns = std::min(down.columns, blocks * block.columns);
+  Layer layer = swigluLayer(down);
+  layer.expertCount = int(std::clamp<size_t>(kBankBytes / layer.expertBytes(), kUsed, kMaxBankSlots));
+  return layer;
+}
+
+/// Repeated, it makes weights near 0.01. Far smaller ones would give denormal numbers, which are slow.
+std::byte fillerFor(ggml_type type) {
+  if (type == GGML_TYPE_F32 || type == GGML_TYPE_BF16) return std::byte{0x3c};
+  return type == GGML_TYPE_MXFP4 ? std::byte{0x77} : std::byte{0x11};
 }
 
 double bytesPerSec(Kernel& kernel, const Layer& layer, const Bank& bank, int rows) {
-  std::vector<float> input(rows * kWidth, 0.5f), output(kUsed * rows * kWidth);
+  const int64_t width = rowWidth(layer);
+  std::vector<float> input(rows * width, 0.5f), output(kUsed * rows * width);
   std::vector<Pair> pairs;
   std::vector<float*> results;
   for (int i = 0; i < kUsed * rows; i++)
-    pairs.push_back({uint32_t(i % rows), 0, 1}), results.push_back(&output[i * kWidth]);
+    pairs.push_back({uint32_t(i % rows), 0, 1}), results.push_back(&output[i * width]);
   std::vector<int> order(pairs.size());
   std::iota(order.begin(), order.end(), 0);
 
@@ -35,7 +58,8 @@ double bytesPerSec(Kernel& kernel, const Layer& layer, const Bank& bank, int row
   for (double spentMs = 0; spentMs < kMeasureMs || samplesMs.size() < 3; spentMs += samplesMs.back()) {
     std::vector<Task> tasks;
     for (int e = 0; e < kUsed; e++) {
-      tasks.push_back({{&bank, int((samplesMs.size() * kUsed + e) % kSlots)}, {&order[e * rows], size_t(rows)}});
+      tasks.push_back(
+          {{&bank, int((samplesMs.size() * kUsed + e) % layer.expertCount)}, {&order[e * rows], size_t(rows)}});
     }
     double startMs = nowMs();
     kernel.run(layer, {0, Phase::Decode, input.data(), pairs, results}, tasks);
@@ -47,14 +71,14 @@ double bytesPerSec(Kernel& kernel, const Layer& layer, const Bank& bank, int row
 
 }  // namespace
 
-ComputeRate measureCompute(ggml_backend_dev_t device, int threadCount) {
-  Layer layer = swigluLayer();
+ComputeRate measureCompute(ggml_backend_dev_t device, int threadCount, const Part& down) {
+  Layer layer = probeLayer(down);
   CpuThreads threads(threadCount, false);
   Kernel kernel(device, {layer}, threads);
-  Bank bank(kernel.device(), layer.parts, kSlots);
-  // Untouched memory is one shared page of zeros, which would fit any cache. This byte makes small, finite weights.
-  std::vector<std::byte> weights(layer.parts[0].bytes(), std::byte{0x11});
-  for (int i = 0; i < 3 * kSlots; i++) bank.write(i % 3, i / 3, 0, weights.data(), weights.size());
+  Bank bank(kernel.device(), layer.parts, layer.expertCount);
+  // Untouched memory is one shared page of zeros, which would fit any cache.
+  std::vector<std::byte> weights(layer.parts[0].bytes(), fillerFor(down.type));
+  for (int i = 0; i < 3 * layer.expertCount; i++) bank.write(i % 3, i / 3, 0, weights.data(), weights.size());
   return {bytesPerSec(kernel, layer, bank, 1), bytesPerSec(kernel, layer, bank, kPrefillRows)};
 }
 

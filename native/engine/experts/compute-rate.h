@@ -1,5 +1,6 @@
 #pragma once
 
+#include "block/layer.h"
 #include "ggml-backend.h"
 
 namespace titan {
@@ -11,7 +12,7 @@ struct ComputeRate {
   double prefillBytesPerSec;
 };
 
-/// Times the kernel on Q8_0 experts that are too many for the processor's caches. Takes about half a second.
-ComputeRate measureCompute(ggml_backend_dev_t device, int threads);
+/// Times the kernel on gated experts of the type and size of this down projection. Takes about half a second.
+ComputeRate measureCompute(ggml_backend_dev_t device, int threads, const Part& down);
 
 }  // namespace titan
