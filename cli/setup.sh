@@ -11,7 +11,7 @@ need() {
   missing=yes
 }
 
-node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a * 100 + b < 2019)' 2>/dev/null ||
+node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a * 100 + b < 2019 ? 1 : 0)' 2>/dev/null ||
   need "Node 20.19 or later" "brew install node" "install it from https://nodejs.org, or: nvm install 22"
 printf '#include <ranges>\n#include <span>\nstd::span<int> s;\n' | "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - 2>/dev/null ||
   need "a C++20 compiler" "xcode-select --install" "sudo apt-get install g++"

@@ -8,6 +8,7 @@ import { type Counters, countersSince, countersThen, makeCounters } from "../../
 import type { Frame } from "../../native/frames.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Reply.js";
+import type { SyncOptions } from "../cluster/sync.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
 import { ExpertCall } from "./expert-call.js";
 
@@ -27,7 +28,7 @@ export interface LinkJob {
   worker: WorkerHandle;
   engine: Pick<Engine, "setLinked" | "deliver">;
   /** Sends the worker what its store lacks, and describes its share. */
-  prepare(signal: AbortSignal, onProgress?: OnProgress): Promise<Open>;
+  prepare(options: Pick<SyncOptions, "signal" | "onProgress" | "verify">): Promise<Open>;
   onProgress?: OnProgress | undefined;
 }
 
@@ -110,7 +111,9 @@ export class ExpertLink {
     });
     this.#call = call;
     try {
-      const open = await prepare(call.signal, rejoining ? undefined : onProgress);
+      // Where one record was damaged, others may be.
+      const verify = this.state.kind === "lost" && this.state.cause.code === "data_loss";
+      const open = await prepare({ signal: call.signal, onProgress: rejoining ? undefined : onProgress, verify });
       const { opened } = await call.ask({ open: { ...open, cold: Boolean(open.cold) && !rejoining } });
       if (!opened) throw new TitanError("incompatible", `worker ${worker.name} did not open its share`);
       this.#lastReading = opened.counters ?? makeCounters();

@@ -1,7 +1,7 @@
 import { TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { addon, type Device } from "../../native/addon.js";
-import type { ContextOptions, Probe, ShardedLayer } from "../../native/engine.js";
+import type { ContextOptions, MemoryUse, Probe, ShardedLayer } from "../../native/engine.js";
 import { defaultThreads } from "../../native/threads.js";
 import type { Cluster } from "../cluster/connect.js";
 import type { ModelLayout } from "../models/layout.js";
@@ -55,7 +55,16 @@ function streams(layout: ModelLayout, placement: PlacedModel): boolean {
 async function planLoad(layout: ModelLayout, options: LoadOptions, cluster: Cluster, probe: Probe): Promise<LoadPlan> {
   const device = addon().describeDevice(options.backend ?? "auto");
   const usual = contextOf(layout, options, options.chunk ?? USUAL_CHUNK);
-  const use = await probe.predictMemory(usual);
+  const freeBytes = machineBytes(device);
+  // llama.cpp takes long to size a vast context, so one that plainly cannot fit is judged by the header's estimate.
+  const estimate = {
+    denseBytes: layout.denseBytes,
+    kvBytes: usual.contextTokens * layout.kvBytesPerToken,
+    activationBytes: 0,
+  };
+  const predict = async (context: ContextOptions): Promise<MemoryUse> =>
+    estimate.kvBytes > 2 * freeBytes ? estimate : probe.predictMemory(context);
+  const use = await predict(usual);
   const reservedBytes = use.denseBytes + use.kvBytes + workingBytes(layout, use, usual.chunkTokens);
   const placement = options.stock ? undefined : await placeModel(layout, cluster, { ...options, reservedBytes });
   const shardedLayers = placement ? shardedLayersOf(layout, placement) : [];
@@ -69,10 +78,10 @@ async function planLoad(layout: ModelLayout, options: LoadOptions, cluster: Clus
     chunks: options.chunk ? [options.chunk] : chunkChoices(layout, longestTokens, mayGrow),
     // Stock llama.cpp maps its experts, and the system drops them at will.
     expertBytes: wholeBytes + (shardedLayers.length > 0 ? (placement?.nodes[0]?.arenaBytes ?? 0) : 0),
-    machineBytes: machineBytes(device),
+    machineBytes: freeBytes,
     budgeted:
       options.wire !== "exact" && (options.capacity !== undefined || (options.memory?.kind ?? "auto") !== "auto"),
-    predict: async (chunk) => (chunk === USUAL_CHUNK ? use : probe.predictMemory(contextOf(layout, options, chunk))),
+    predict: async (chunk) => (chunk === USUAL_CHUNK ? use : predict(contextOf(layout, options, chunk))),
   });
   const context = contextOf(layout, options, admission.chunkTokens);
   return { layout, options, cluster, device, placement, shardedLayers, context, admission };

@@ -8,7 +8,7 @@ import { shrinkUnderPressure } from "../../native/memory-pressure.js";
 import { COORDINATOR_NAME } from "../cluster/config.js";
 import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load.js";
-import { modelOptions } from "./model-file.js";
+import { modelOptions, normalizing } from "./model-file.js";
 import { cacheSettings } from "./options.js";
 import type { NodeUsage, Usage } from "./usage.js";
 import { linkWorkers } from "./worker-shares.js";
@@ -51,6 +51,7 @@ export class LoadedModel {
       send: (node, frame) => this.links[node]?.send(frame),
       cancel: (node, callId) => this.links[node]?.cancel(callId),
     });
+    normalizing(plan.layout, this.engine);
   }
 
   static async start(plan: LoadPlan): Promise<LoadedModel> {

@@ -1,6 +1,6 @@
 import { toTitanError } from "../../core/errors.js";
 import { addon } from "../../native/addon.js";
-import type { ModelOptions, Probe, ShardedLayer } from "../../native/engine.js";
+import type { ModelOptions, Probe, ShardedLayer, Vocabulary } from "../../native/engine.js";
 import type { ExpertLayer, ModelLayout } from "../models/layout.js";
 import type { LoadOptions } from "./options.js";
 
@@ -8,15 +8,27 @@ export function shardedLayer(layer: ExpertLayer, experts: number[]): ShardedLaye
   return { ...layer, experts };
 }
 
+/** ggml aborts on mapping a file whose tensors are not aligned to 32 bytes, so such a file is read instead. */
+function canBeMapped({ layers }: ModelLayout): boolean {
+  return layers.every(({ parts }) => parts.every(({ offset }) => offset % 32 === 0));
+}
+
 /** Repacking changes low bits, so the exact wire turns it off. */
 export function modelOptions(layout: ModelLayout, options: LoadOptions, shardedLayers: ShardedLayer[]): ModelOptions {
   return {
     paths: layout.files.map(({ path }) => path),
     backend: options.backend ?? "auto",
-    stock: options.stock ?? false,
+    stock: Boolean(options.stock) && canBeMapped(layout),
     repack: options.wire !== "exact",
     shardedLayers,
   };
+}
+
+/** Makes a native vocabulary prepare text as the model's own tokenizer does. */
+export function normalizing<Native extends Vocabulary>(layout: ModelLayout, native: Native): Native {
+  const { tokenize } = native;
+  if (layout.composesAccents) native.tokenize = (text, ...rest) => tokenize(text.normalize("NFC"), ...rest);
+  return native;
 }
 
 /** Lends the model's vocabulary and shapes to `use`. No weights are read, and no expert counts as dense. */
@@ -29,7 +41,7 @@ export async function withProbe<Result>(
   let probe: Probe | undefined;
   try {
     probe = await addon().loadProbe(modelOptions(layout, options, absent));
-    return await use(probe);
+    return await use(normalizing(layout, probe));
   } catch (error) {
     throw toTitanError(error);
   } finally {

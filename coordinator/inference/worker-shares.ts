@@ -30,9 +30,9 @@ export function linkWorkers(
   const link = (worker: WorkerHandle, node: number): ExpertLink | undefined => {
     const share = expertsOf(placement, node);
     if (share.length === 0) return undefined;
-    const prepare: LinkJob["prepare"] = async (signal, onProgress): Promise<Open> => {
-      await syncShare(worker, layout, share, { signal, onProgress });
-      const layers = await expertHashes(layout, share, { signal });
+    const prepare: LinkJob["prepare"] = async (sync): Promise<Open> => {
+      await syncShare(worker, layout, share, sync);
+      const layers = await expertHashes(layout, share, { signal: sync.signal });
       return {
         protocol: PROTOCOL,
         engineBuild: ENGINE_BUILD,

@@ -56,6 +56,8 @@ export interface ModelLayout {
   /** The width of the rows that experts take and give. */
   width: number;
   contextLength: number;
+  /** Whether text must be in Unicode's composed form (NFC) for the tokenizer. llama.cpp does not see to that. */
+  composesAccents?: boolean;
   /** Everything but the routed experts. */
   denseBytes: number;
   /** Parts of `denseBytes`: tables in which a token looks up one row, and the matrix that makes the logits. */

@@ -5,18 +5,26 @@ import { bitsAfterPrompts, smallestCaches, useWorkers, variedTokens } from "../s
 
 const workers = useWorkers(1);
 const TOKENS = variedTokens(12, VOCABULARY);
-const REFUSED = [];
+/** Diffusion models. */
+const REFUSED = ["llada-moe", "rnd1"];
 
 test.each(MOE_ARCHITECTURES)("%s gives stock's bits, or is refused by name", async (architecture) => {
   const path = await architectureModel(architecture);
   const common = { threads: 1, ctx: 256 };
   const bits = (model) => bitsAfterPrompts(model, TOKENS, [9]);
-  const sharded = withLoaded(path, { ...common, connected: workers(), ...(await smallestCaches(path)) }, async (model) => ({
-    bits: await bits(model),
-    workerRows: model.usage().nodes[1].expertRows,
-  }));
+  const sharded = withLoaded(
+    path,
+    { ...common, connected: workers(), ...(await smallestCaches(path)) },
+    async (model) => ({
+      bits: await bits(model),
+      workerRows: model.usage().nodes[1].expertRows,
+    }),
+  );
   if (REFUSED.includes(architecture)) {
-    await expect(sharded).rejects.toMatchObject({ code: "unsupported", message: expect.stringContaining(architecture) });
+    await expect(sharded).rejects.toMatchObject({
+      code: "unsupported",
+      message: expect.stringContaining(architecture),
+    });
     return;
   }
   expect((await sharded).workerRows).toBeGreaterThan(0);

@@ -64,7 +64,8 @@ export class Holds {
       await hold.use();
     } catch (error) {
       await hold.end();
-      if (others.length === 0 || (error as TitanError).code !== "over_budget") throw error;
+      if (others.length === 0 || leftBytes >= open.budgetBytes || (error as TitanError).code !== "over_budget")
+        throw error;
       const users = others.map((other) => `${other.open.coordinator} (${other.open.model})`).join(" and ");
       throw new TitanError("resource_exhausted", `its budget of ${formatBytes(budget)} is taken by ${users}`, {
         hint: "Wait for that run to end, or give the worker more memory.",

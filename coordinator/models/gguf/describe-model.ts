@@ -38,6 +38,14 @@ function withoutExperts(model: string, architecture: string, blocks: readonly Bl
 
 const totalBytes = (tensors: readonly ModelTensor[]): number => tensors.reduce((sum, { bytes }) => sum + bytes, 0);
 
+/** Qwen's and OLMo's own tokenizers normalise to NFC, and files made by others do not record that. */
+function composesAccents(metadata: Metadata): boolean {
+  const stated = metadata["tokenizer.ggml.normalizer.nfc"]?.value;
+  return stated === undefined
+    ? ["qwen2", "olmo"].includes(String(metadata["tokenizer.ggml.pre"]?.value))
+    : stated === true;
+}
+
 export function describeModel(
   metadata: Metadata,
   tensors: readonly ModelTensor[],
@@ -87,6 +95,7 @@ export function describeModel(
       tensors.filter((tensor) => tensor.name.endsWith("token_embd.weight") && tensor !== output),
     ),
     outputBytes: output?.bytes ?? 0,
+    composesAccents: composesAccents(metadata),
     expertBytes,
     kvBytesPerToken: kvBytesPerToken(get, blocks),
     layers,

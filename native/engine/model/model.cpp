@@ -46,6 +46,12 @@ llama_context_ptr Model::makeContext(const ContextOptions& options) const {
   std::string errors = takeGgmlErrors();
   if (!context)
     throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
+  // Without a memory, llama.cpp encodes the whole input at once, and aborts if it may not give all its outputs.
+  if (!llama_get_memory(context.get())) {
+    char architecture[64] = "";
+    llama_model_meta_val_str(get(), "general.architecture", architecture, sizeof architecture);
+    throw Error("unsupported", architecture, " models do not generate one token after another, as Titan needs");
+  }
   return context;
 }
 

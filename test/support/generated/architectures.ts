@@ -68,7 +68,7 @@ const kimi = {
 };
 const windowHeads = { "attention.key_length_swa": HEAD, "attention.value_length_swa": HEAD };
 
-const PLAIN = `afmoe arctic bailingmoe bailingmoe2 deepseek deepseek2-ocr dots1 ernie4_5-moe exaone-moe glm4moe gpt-oss
+const PLAIN = `afmoe arctic bailingmoe bailingmoe2 deepseek deepseek2-ocr dots1 exaone-moe glm4moe gpt-oss
   granite granitemoe hunyuan-moe hy_v3 laguna llada-moe llama llama4 minicpm minimax-m2 mistral3 olmoe
   phimoe qwen2moe qwen3moe rnd1 smallthinker`;
 
@@ -96,6 +96,7 @@ export const ARCHITECTURE_KEYS = {
     "hyper_connection.sinkhorn_iterations": 2,
     "hyper_connection.epsilon": meta.f32(1e-6),
   },
+  "ernie4_5-moe": { interleave_moe_layer_step: 1 },
   dots3note: {
     ...latent,
     ...indexer,
