@@ -53,7 +53,7 @@ describe("with two workers", () => {
       closeSync(file);
       utimesSync(record, atime, mtime);
     };
-    await load({ cold: true, workerMemory: share(0.1), predictor: "none" }, async (model) => {
+    await load({ cold: true, memory: share(0.1), workerMemory: share(0.1), predictor: "none" }, async (model) => {
       const healthy = await rowsDuring(model);
       readdirSync(objects, { recursive: true })
         .filter((entry) => entry.length > 32)
