@@ -19,13 +19,17 @@ import { badRecords, clusterFile, everyExpert, flipByte, newWorker, recordFiles 
 const KILLS = Number(process.env.TITAN_KILLS ?? 2);
 const moments = fc.sample(fc.noBias(fc.integer({ min: 1, max: 40 })), { seed: 5, numRuns: KILLS });
 
-let worker, store, model, layout, all;
+let worker, store, model, layout, all, allOnWorker;
 beforeAll(async () => {
   model = await generatedModel("olmoe");
   layout = await readLayout(model);
   all = everyExpert(layout);
   worker = await newWorker();
   store = worker.hello.storePath;
+  const plan = join(scratchDir(), "plan.yaml");
+  const layers = all.map(({ index }) => ({ layer: index, experts: { mini: "all" } }));
+  writeFileSync(plan, JSON.stringify({ version: 1, layers }));
+  allOnWorker = ["--cluster", clusterFile([{ name: "mini", port: worker.local.port }]), "--placement", plan];
 });
 afterAll(() => worker.local.stop());
 
@@ -60,17 +64,15 @@ test.each(moments)("a worker killed after %i experts keeps only sound ones", asy
 
 test.each(moments)("a deploy killed after %i experts leaves only sound ones", async (count) => {
   empty();
-  const cluster = clusterFile([{ port: worker.local.port }]);
-  const flags = ["--placement", "layers", "--memory", "10%", "--worker-memory", "100%", "--bwlimit", "1MB/s"];
-  const { child, done } = startTitan(["deploy", model, "--cluster", cluster, ...flags]);
+  const { child, done } = startTitan(["deploy", model, ...allOnWorker, "--bwlimit", "500kB/s"]);
   await until("the experts", () => recordFiles(store).length >= count || child.exitCode !== null);
   child.kill("SIGKILL");
   expect(await done).toMatchObject({ signal: "SIGKILL" });
   await expectResumed(worker, store, count);
 });
 
-test("damaged experts never change an answer, and a run and a deploy repair them", async () => {
-  const cluster = ["--cluster", clusterFile([{ port: worker.local.port }]), "--placement", "striped", "--json"];
+test("damaged experts never change an answer, and a deploy repairs them", async () => {
+  const cluster = [...allOnWorker, "--json"];
   const run = async (...flags) => {
     const prompt = ["-p", "one two three four five six", "-n", 16, "--temp", 0, "--wire", "exact", "--threads", 1];
     const { code, stdout, stderr } = await titan(["run", model, ...prompt, ...flags]);
