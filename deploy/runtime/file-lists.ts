@@ -5,6 +5,8 @@ import { packageRoot } from "../../core/paths.js";
 import { runtimeDir } from "../../native/locations.js";
 
 const SOURCE_FOLDERS = ["core", "proto", "worker", "coordinator", "deploy", "cli"];
+/** What `bench`, `quality` and `tune` read on a `coordinator.host`. */
+const DATA_FOLDERS = ["workloads", "corpora"];
 const BUILD_ONLY = /^(cmake-js|node-addon-api|@types\/.*)$/;
 
 /** Types, source maps, manuals, and optional addons that were compiled for this machine's Node. */
@@ -30,7 +32,8 @@ function notBuilt(what: string): TitanError {
 /** The compiled program, and the files beside its source that it reads. */
 export function programFiles(): string[] {
   if (!existsSync(join(packageRoot, "dist"))) throw notBuilt("dist");
-  return ["package.json", "LICENSE", ...["dist", ...SOURCE_FOLDERS].flatMap(filesUnder)];
+  const data = DATA_FOLDERS.filter((folder) => existsSync(join(packageRoot, folder)));
+  return ["package.json", "LICENSE", ...["dist", ...SOURCE_FOLDERS, ...data].flatMap(filesUnder)];
 }
 
 function findPackage(name: string, from: string): string {
@@ -40,12 +43,19 @@ function findPackage(name: string, from: string): string {
   return findPackage(name, dirname(from));
 }
 
+/** npm installs a package's peers too, unless they are optional. */
+function requiredBy(folder: string): string[] {
+  const manifest = JSON.parse(readFileSync(join(packageRoot, folder, "package.json"), "utf8"));
+  const { dependencies = {}, peerDependencies = {}, peerDependenciesMeta = {} } = manifest;
+  const peers = Object.keys(peerDependencies).filter((name) => !peerDependenciesMeta[name]?.optional);
+  return [...Object.keys(dependencies), ...peers];
+}
+
 /** The packages that run. Optional ones, which include llama.cpp's, are not needed. */
 export function moduleFiles(): string[] {
   const folders = new Set(["."]);
   for (const folder of folders) {
-    const { dependencies = {} } = JSON.parse(readFileSync(join(packageRoot, folder, "package.json"), "utf8"));
-    for (const name of Object.keys(dependencies)) if (!BUILD_ONLY.test(name)) folders.add(findPackage(name, folder));
+    for (const name of requiredBy(folder)) if (!BUILD_ONLY.test(name)) folders.add(findPackage(name, folder));
   }
   return [...folders].slice(1).flatMap(filesUnder);
 }

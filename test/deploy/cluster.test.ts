@@ -1,7 +1,9 @@
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { once } from "node:events";
+import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { titanVersion } from "../../core/paths.js";
+import { generatedModel } from "../support/generated-models.js";
 import { createNetwork, skipWithoutNetwork, until } from "../support/network/network.js";
 import { titanOnTerminal } from "../support/network/terminal.js";
 import { tool } from "../support/network/tools.js";
@@ -10,7 +12,7 @@ import { otherVersion } from "./other-version.js";
 
 /** The tests follow one cluster through its life, in order. */
 describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
-  let network, laptop, hosts;
+  let network, laptop, hosts, model;
   const status = (...flags) => report(laptop, ["status", ...flags]);
   const fingerprint = (host) =>
     tool("find", host.home, "-type", "f", "!", "-name", "worker.log", "-printf", "%p %i %s %T@\n");
@@ -26,10 +28,11 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
   beforeAll(async () => {
     network = await createNetwork({ hosts: 3, link: true });
     ({ coordinator: laptop, hosts } = network);
+    model = await generatedModel("qwen3moe");
   });
   afterAll(() => network?.down());
 
-  test("go from nothing to running workers", async () => {
+  test("go from nothing to an answer that each helped to compute", async () => {
     expect((await hosts[1].ssh("command -v node")).code).not.toBe(0);
     expect((await laptop.titan(["init", "host1", "host2", "host3"])).code).toBe(0);
     const up = await laptop.titan(["up"]);
@@ -37,6 +40,12 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
     expect(up.stderr).toContain("host1, host2, host3: the worker will not survive a reboot");
     expect(up.code).toBe(0);
     expect(each((await status()).nodes, "state")).toEqual(["ready", "ready", "ready"]);
+    const run = await report(laptop, ["run", model, "-p", "Hello", "-n", "32", "--placement", "striped"]);
+    expect(JSON.parse(run.stdout).tokens).toHaveLength(32);
+    for (const { name } of hosts) expect(run.nodes[name].expert_rows).toBeGreaterThan(0);
+
+    // Help loads every command, and so every package that one imports.
+    expect(await hosts[1].ssh(".titan/workers/7411/bin/titan --help")).toMatchObject({ code: 0, stderr: "" });
     const root = workerRoot(hosts[1]);
     const keys = join(root, "releases", readFileSync(join(root, "current"), "utf8").trim(), "keys");
     expect(readdirSync(keys)).toEqual(["worker.json"]);
@@ -48,6 +57,21 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
     const { nodes } = await report(laptop, ["up"]);
     expect(Object.values(nodes)).toMatchObject(Array(3).fill({ result: "unchanged", sent_bytes: 0 }));
     expect([hosts.map(workerPid), await Promise.all(hosts.map(fingerprint))]).toEqual(before);
+  });
+
+  test("`drain` in the middle of a request does not change its answer", async () => {
+    const args = ["run", model, "-p", "Hello", "-n", "150", "--temp", "0", "--wire", "exact", "--threads", "1"];
+    const request = laptop.startTitan([...args, "--placement", "striped"]);
+    // Pausing it makes sure that it outlasts the drain, however busy this machine is.
+    await once(request.child.stdout, "data");
+    request.child.kill("SIGSTOP");
+    const drain = await laptop.titan(["drain", "host2"]);
+    request.child.kill("SIGCONT");
+    expect(drain).toMatchObject({ code: 0, stdout: expect.stringContaining("host2 is drained") });
+    const [drained, alone] = await Promise.all([request.done, laptop.titan([...args, "--placement", "local"])]);
+    expect(drained).toMatchObject({ code: 0, stdout: alone.stdout, stderr: expect.stringMatching(/host2.*drained/) });
+    expect((await status()).nodes.host2).toMatchObject({ state: "drained", held_bytes: 0 });
+    expect((await laptop.titan(["drain", "host2", "--undo"])).code).toBe(0);
   });
 
   test("a worker returns after a crash, and five quick restarts leave one entry", async () => {
@@ -80,6 +104,8 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
       expect.arrayContaining([`--store=${store}`, "--disk=2000000000B", "--memory=1073741824B", "--idle=90s"]),
     );
     expect(existsSync(join(store, "titan-store.json"))).toBe(true);
+    expect((await laptop.titan(["deploy", model, "--nodes", "host2", "--full"])).code).toBe(0);
+    expect(filesUnder(store)).toContain(join("whole-models", basename(model)));
   });
 
   test("an upgrade sends only the program, and one that crashes is rolled back", async () => {
@@ -134,8 +160,11 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
       expect(each(up.nodes, "result"), up.stderr).toEqual(["installed", "unchanged"]);
       expect(up.stderr).not.toContain("not checked");
 
-      const ran = await laptop.titan(["import", "no such folder's", "-o", "out.gguf"]);
-      expect(ran).toMatchObject({ code: 2, stderr: expect.stringMatching(/^Running on host1.*no such folder's/s) });
+      copyFileSync(model, join(hosts[0].home, "Zoë's model.gguf"));
+      const flags = ["-n", "8", "--nodes", "host2", "--placement", "striped"];
+      const run = await report(laptop, ["run", "Zoë's model.gguf", ...flags], { input: "Hello" });
+      rmSync(join(hosts[0].home, "Zoë's model.gguf"));
+      expect(run.nodes.host2.expert_rows).toBeGreaterThan(0);
       const screen = await titanOnTerminal(laptop, ["status"]);
       expect(screen.stdout.match(/^host\d +ready/gm)).toHaveLength(3);
       expect(readdirSync(join(hosts[0].titanHome, "coordinator/addresses"))).toHaveLength(3);
