@@ -12,6 +12,9 @@ const BUILD_ONLY = /^(cmake-js|node-addon-api|@types\/.*)$/;
 /** Types, source maps, manuals, and optional addons that were compiled for this machine's Node. */
 const NEVER_LOADED = /(?<!licen[cs]e)\.(map|[cm]?ts|md|o|node|tmp)$/i;
 
+/** At the top of a package, these hold a third of all the files. */
+const PACKAGE_EXTRAS = /^(tests?|examples?|benchmarks?|docs|\.github)\//;
+
 const GPU_LIBRARY = /^libggml-(cuda|vulkan)\./;
 
 /** Paths relative to Titan's folder. A package's own node_modules is left to the walk of dependencies. */
@@ -57,7 +60,9 @@ export function moduleFiles(): string[] {
   for (const folder of folders) {
     for (const name of requiredBy(folder)) if (!BUILD_ONLY.test(name)) folders.add(findPackage(name, folder));
   }
-  return [...folders].slice(1).flatMap(filesUnder);
+  return [...folders]
+    .slice(1)
+    .flatMap((folder) => filesUnder(folder).filter((file) => !PACKAGE_EXTRAS.test(file.slice(folder.length + 1))));
 }
 
 /** The addon and its libraries, relative to their folder. A GPU's library is left out unless `gpus` names it. */
