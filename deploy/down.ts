@@ -32,11 +32,10 @@ const PURGE_STORES = `[ ! -f "$root/stores" ] || while IFS= read -r line; do
     [ "\${line%% *}" = found ] || rmdir "$store" 2>/dev/null || :
   done <"$root/stores"`;
 
-/** A coordinator's models and results are the user's, so its folder stays if it holds any. */
+/** A coordinator's models are the user's, so its folder stays if it holds any. */
 const PURGE_COORDINATOR = `for job in "$root"/jobs/*/pid; do end_process "$job"; done
-  (cd "$root" && rm -rf addresses bin cache cluster.yaml current good jobs layout local-workers logs \\
-    parts plans releases run)
-  rmdir "$root" 2>/dev/null || :`;
+  for path in "$root"/*; do [ "$path" = "$root/models" ] || rm -rf "$path"; done
+  rmdir "$root/models" "$root" 2>/dev/null || :`;
 
 /** The key goes with the machine's last installation. */
 function tidyUp(): string {
