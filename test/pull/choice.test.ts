@@ -71,6 +71,19 @@ describe("safetensors", () => {
     expect([await resolveModel(`lab/${name}`), hub.requests]).toEqual([path, []]);
   });
 
+  test("are pulled and imported by titan run", async () => {
+    hub.publish("lab/olmoe-4bit", filesIn(fixture("olmoe-mlx-4bit")));
+    const { texts, prompts } = readJson(fixture("olmoe-mlx-4bit", "expected.json"));
+    const flags = ["-p", texts[0].text, "--raw", "-n", 1, "--temp", 0, "--backend", "cpu", "--threads", 1, "--json"];
+    const { code, stdout, stderr } = await titan(["run", "lab/olmoe-4bit", ...flags]);
+    expect(code, stderr).toBe(0);
+    const { ids, logits } = prompts.at(-1);
+    expect(JSON.parse(stdout)).toMatchObject({
+      prompt_tokens: ids.length,
+      tokens: [logits.indexOf(Math.max(...logits))],
+    });
+  });
+
   test("are downloaded once for two types, and a newer commit replaces the older conversion", async () => {
     hub.publish("lab/olmoe", OLMOE);
     const [older, small] = [await pull("lab/olmoe"), await pull("lab/olmoe:Q4_0")];
