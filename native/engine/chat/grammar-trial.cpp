@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
 #include "llama-grammar.h"
@@ -21,35 +23,53 @@ bool endsChoice(const llama_grammar_element& element) {
 }
 
 /// Finds left recursion behind rules that may match nothing. llama.cpp misses some, and then allocates without end.
+/// A rule that comes back to itself with nothing left to match, as in `(a?)+`, is harmless.
 class LeftEdges {
  public:
-  explicit LeftEdges(const llama_grammar_rules& rules) : rules_(rules), seen_(rules.size()) {
-    for (size_t rule = 0; rule < rules.size(); rule++) visit(rule, 0);
+  explicit LeftEdges(const llama_grammar_rules& rules) : rules_(rules), states_(rules.size()) {
+    for (size_t rule = 0; rule < rules.size(); rule++) visit(rule, 0, 0);
   }
 
  private:
-  enum class Seen { Not, Open, MayBeEmpty, NeverEmpty };
+  struct Found {
+    bool mayBeEmpty = false;
+    /// The depth of the outermost rule under way that it came back to.
+    int loopsTo = kMaxDepth + 1;
+  };
+  struct State {
+    bool open = false;
+    int depth, pending;
+    std::optional<Found> found;
+  };
 
-  /// Returns whether the rule may match nothing.
-  bool visit(size_t rule, int depth) {
-    if (seen_[rule] == Seen::Open) throw Error("invalid_input", "a rule or schema starts with itself");
+  /// `pending` counts the enclosing rules that have more to match after this one.
+  Found visit(size_t rule, int depth, int pending) {
+    State& state = states_[rule];
+    if (state.found) return *state.found;
+    if (state.open && pending > state.pending) throw Error("invalid_input", "a rule or schema starts with itself");
+    if (state.open) return {false, state.depth};
     if (depth > kMaxDepth) throw Error("invalid_input", "rules nest more than ", kMaxDepth, " deep");
-    if (seen_[rule] != Seen::Not) return seen_[rule] == Seen::MayBeEmpty;
-    seen_[rule] = Seen::Open;
-    bool mayBeEmpty = false, emptySoFar = true;
+    state = {true, depth, pending};
+    Found found;
+    bool emptySoFar = true;
     for (const llama_grammar_element& element : rules_[rule]) {
       if (endsChoice(element)) {
-        mayBeEmpty |= emptySoFar, emptySoFar = true;
-      } else if (emptySoFar) {
-        emptySoFar = element.type == LLAMA_GRETYPE_RULE_REF && visit(element.value, depth + 1);
+        found.mayBeEmpty |= std::exchange(emptySoFar, true);
+      } else if (emptySoFar && element.type == LLAMA_GRETYPE_RULE_REF) {
+        Found inner = visit(element.value, depth + 1, pending + !endsChoice((&element)[1]));
+        emptySoFar = inner.mayBeEmpty, found.loopsTo = std::min(found.loopsTo, inner.loopsTo);
+      } else {
+        emptySoFar = false;
       }
     }
-    seen_[rule] = mayBeEmpty ? Seen::MayBeEmpty : Seen::NeverEmpty;
-    return mayBeEmpty;
+    state.open = false;
+    // Inside a loop, the answer depends on the way in.
+    if (found.loopsTo >= depth) state.found = Found{found.mayBeEmpty};
+    return found;
   }
 
   const llama_grammar_rules& rules_;
-  std::vector<Seen> seen_;
+  std::vector<State> states_;
 };
 
 /// Writes some text that the grammar allows, to see whether its readings multiply.

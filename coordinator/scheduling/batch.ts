@@ -1,0 +1,39 @@
+import type { StepEntry } from "../../native/engine.js";
+import type { Job } from "./job.js";
+import type { Pacer } from "./pacer.js";
+import type { Sequence } from "./sequences.js";
+
+export interface Share {
+  job: Job;
+  /** The next of its pending tokens. */
+  count: number;
+}
+
+/** The oldest prompt is sure of half the budget. The rest goes to the shortest, so that none waits for a long one. */
+function sharePrompts(prompts: Job[], budget: number): Share[] {
+  const shares = prompts.map((job, at) => ({ job, count: at > 0 ? 0 : Math.min(job.pending, Math.ceil(budget / 2)) }));
+  let left = budget - (shares[0]?.count ?? 0);
+  for (const share of shares.toSorted((a, b) => a.job.pending - b.job.pending)) {
+    const more = Math.min(left, share.job.pending - share.count);
+    share.count += more;
+    left -= more;
+  }
+  return shares.filter(({ count }) => count > 0);
+}
+
+/** What the next step computes: a token of every answer, and some of the prompts. `running` is oldest first. */
+export function planBatch(running: Job[], pacer: Pacer): Share[] {
+  const active = running.filter(({ paused, ended }) => !paused && !ended);
+  const suspect = active.find((job) => job.suspect);
+  const jobs = suspect ? [suspect] : active;
+  const answers = jobs.filter(({ decoding }) => decoding).map((job) => ({ job, count: 1 }));
+  const prompts = jobs.filter(({ decoding }) => !decoding);
+  return [...answers, ...sharePrompts(prompts, pacer.promptBudget(answers.length))];
+}
+
+export function entryOf({ job, count }: Share): StepEntry {
+  const { id, tokens: held } = job.sequence as Sequence;
+  const sample = count === job.pending;
+  const tokens = job.tokens.slice(held.length, held.length + count);
+  return { sequence: id, position: held.length, tokens, outputs: sample ? 1 : 0, sample };
+}

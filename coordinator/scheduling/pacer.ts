@@ -1,0 +1,51 @@
+/** The pause that a running answer may see while a prompt is read: this long, or this many of its usual steps. */
+const PAUSE_MS = 250;
+const PAUSE_STEPS = 4;
+const MIN_CHUNK = 16;
+/** After a step with a prompt in it, answers get this share of its time for steps of their own. */
+const ANSWER_TIME_SHARE = 0.5;
+/** A step that waited this much for disks would take nearly as long with fewer tokens. */
+const DISK_BOUND_SHARE = 0.25;
+
+export interface StepTiming {
+  promptTokens: number;
+  answers: number;
+  elapsedMs: number;
+  diskWaitMs: number;
+}
+
+/**
+ * Shares time between prompts and running answers. The answers also get steps with no prompt in them, since the
+ * expert caches learn what to keep only from those.
+ */
+export class Pacer {
+  readonly #maxChunk: number;
+  #chunk = 2 * MIN_CHUNK;
+  #decodeMs = 0;
+  #owedMs = 0;
+
+  constructor(maxChunk: number) {
+    this.#maxChunk = maxChunk;
+  }
+
+  /** The prompt tokens that the next step may hold, beside a token for each of `answers`. */
+  promptBudget(answers: number): number {
+    if (answers === 0) return this.#maxChunk;
+    return this.#owedMs > 0 ? 0 : Math.min(this.#chunk, this.#maxChunk - answers);
+  }
+
+  record({ promptTokens, answers, elapsedMs, diskWaitMs }: StepTiming): void {
+    if (promptTokens === 0) {
+      this.#decodeMs = elapsedMs;
+      this.#owedMs -= elapsedMs;
+      return;
+    }
+    this.#owedMs = answers > 0 ? elapsedMs * ANSWER_TIME_SHARE : 0;
+    const targetMs = Math.max(PAUSE_MS, PAUSE_STEPS * this.#decodeMs);
+    const fitting = Math.floor((promptTokens * targetMs) / elapsedMs);
+    // A short prompt that was quick says nothing against a larger chunk.
+    const measured = elapsedMs > targetMs ? fitting : Math.max(this.#chunk, fitting);
+    const chunk = diskWaitMs > DISK_BOUND_SHARE * elapsedMs ? Infinity : measured;
+    this.#chunk = Math.min(this.#maxChunk, Math.max(MIN_CHUNK, chunk));
+  }
+}

@@ -1,0 +1,161 @@
+import { setImmediate } from "node:timers/promises";
+import { TitanError, toTitanError } from "../../core/errors.js";
+import type { StepEntry, StepResult } from "../../native/engine.js";
+import type { LoadedModel } from "../inference/loaded-model.js";
+import { checkFits } from "../inference/prompt.js";
+import { usageSince } from "../inference/usage.js";
+import { entryOf, planBatch, type Share } from "./batch.js";
+import { Job, type JobRequest, type JobResult } from "./job.js";
+import { Pacer } from "./pacer.js";
+import { Room } from "./room.js";
+import { type Sequence, Sequences } from "./sequences.js";
+import { Tally } from "./tally.js";
+
+export type { JobRequest, JobResult };
+
+/** Continuous batching: answers many prompts at once on one model, whose sequences it must have to itself. */
+export class Scheduler {
+  readonly tally = new Tally();
+  readonly #model: LoadedModel;
+  readonly #sequences: Sequences;
+  readonly #room: Room;
+  readonly #pacer: Pacer;
+  /** Both are oldest first. */
+  #queued: Job[] = [];
+  #running: Job[] = [];
+  #step: { shares: Share[]; controller: AbortController } | undefined;
+  #looping = false;
+
+  constructor(model: LoadedModel) {
+    const { sequences, contextTokens, chunkTokens } = model.plan.context;
+    this.#model = model;
+    this.#sequences = new Sequences(model.engine, sequences);
+    this.#room = new Room(this.#sequences, contextTokens);
+    this.#pacer = new Pacer(chunkTokens);
+  }
+
+  /** The jobs that have not ended, the running ones first. */
+  get jobs(): readonly Job[] {
+    return [...this.#running, ...this.#queued].filter(({ ended }) => !ended);
+  }
+
+  /** Tokens in the context, those kept for reuse included. */
+  get heldTokens(): number {
+    return this.#sequences.usedCells;
+  }
+
+  /** Rejects with the signal's reason as soon as it aborts. The caller bounds the queue. */
+  async submit(request: JobRequest): Promise<JobResult> {
+    const { prompt, signal } = request;
+    const { context, layout } = this.#model.plan;
+    signal?.throwIfAborted();
+    if (prompt.length === 0) throw new TitanError("invalid_input", "the prompt is empty", { hint: "Give some text." });
+    checkFits(prompt.length, context.contextTokens, layout.contextLength);
+    const job = new Job(request);
+    const leave = (): void => {
+      job.fail(signal?.reason);
+      if (this.#step?.shares.every((share) => share.job.ended)) this.#step.controller.abort();
+    };
+    signal?.addEventListener("abort", leave);
+    this.#queued.push(job);
+    if (!this.#looping) void this.#loop();
+    return job.result.finally(() => signal?.removeEventListener("abort", leave));
+  }
+
+  async #loop(): Promise<void> {
+    this.#looping = true;
+    while (this.#sweep()) {
+      try {
+        await this.#admit();
+        const shares = planBatch(this.#running, this.#pacer);
+        const tokens = shares.reduce((sum, { count }) => sum + count, 0);
+        if (tokens > 0 && (await this.#room.clear(tokens, this.#running))) {
+          // Node takes an addon's results ahead of sockets and timers, so quick steps alone would starve those.
+          await Promise.all([this.#run(shares), setImmediate()]);
+        }
+      } catch (error) {
+        // Only the engine's bookkeeping throws here, and then it can serve nobody.
+        for (const job of this.jobs) job.fail(toTitanError(error));
+      }
+    }
+    this.#looping = false;
+  }
+
+  /** Drops the jobs that have ended, and says whether any is left. */
+  #sweep(): boolean {
+    for (const job of this.#running) if (job.ended) this.#sequences.release(job.sequence as Sequence);
+    this.#running = this.#running.filter(({ ended }) => !ended);
+    this.#queued = this.#queued.filter(({ ended }) => !ended);
+    return this.#running.length + this.#queued.length > 0;
+  }
+
+  /** In order of arrival, so that small jobs cannot keep a large one out. */
+  async #admit(): Promise<void> {
+    for (const job of this.#running.filter(({ paused }) => paused)) {
+      if (!this.#room.fits(job, this.#running)) return;
+      job.paused = false;
+    }
+    for (const job of this.#queued) {
+      if (this.#sequences.idle.length === 0) break;
+      if (job.ended || this.#room.gainsByWaiting(job, this.#running)) continue;
+      if (!this.#room.fits(job, this.#running)) break;
+      const { prompt, sampling = {}, reuse = true } = job.request;
+      const sequence = await this.#sequences.claim(prompt, reuse);
+      job.admit(sequence);
+      this.#queued = this.#queued.filter((other) => other !== job);
+      this.#running.push(job);
+      this.tally.cachedTokens += job.cachedTokens;
+      await this.#model.engine
+        .setSampler(sequence.id, sampling, prompt)
+        .catch((error) => job.fail(toTitanError(error)));
+    }
+  }
+
+  async #run(shares: Share[]): Promise<void> {
+    if (shares.some(({ job }) => job.ended)) return;
+    const entries = shares.map(entryOf);
+    const answers = shares.filter(({ job }) => job.decoding).length;
+    const promptTokens = shares.reduce((sum, { count }) => sum + count, 0) - answers;
+    const before = this.#model.usage();
+    let result: StepResult;
+    this.#step = { shares, controller: new AbortController() };
+    try {
+      result = await this.#model.step(entries, { signal: this.#step.controller.signal });
+    } catch (error) {
+      return await this.#recover(shares, error);
+    } finally {
+      this.#step = undefined;
+    }
+    const usage = usageSince(this.#model.usage(), before);
+    const diskWaitMs = Math.max(...usage.nodes.map(({ stallMs }) => stallMs));
+    this.#pacer.record({ promptTokens, answers, elapsedMs: usage.stepMs, diskWaitMs });
+    this.tally.addStep(promptTokens, usage);
+    for (const [at, { job }] of shares.entries()) this.#advance(job, entries[at] as StepEntry, result, at);
+  }
+
+  /** A job fails only in a step of its own, and only at the second try. */
+  async #recover(shares: Share[], error: unknown): Promise<void> {
+    for (const { job } of shares) {
+      if (job.suspect) job.fail(toTitanError(error));
+      job.suspect = true;
+      const sequence = job.sequence as Sequence;
+      await this.#sequences.trim(sequence, sequence.tokens.length);
+    }
+  }
+
+  #advance(job: Job, entry: StepEntry, { sampled, odds, failures }: StepResult, at: number): void {
+    const { engine, plan } = this.#model;
+    job.suspect = false;
+    this.#sequences.append(job.sequence as Sequence, entry.tokens);
+    if (job.ended || !entry.sample) return;
+    try {
+      if (failures[at]) throw new TitanError("invalid_input", `the answer cannot go on: ${failures[at]}`);
+      const token = sampled[at] as number;
+      const finish = job.take(token, odds[at] ?? [], engine.endsGeneration(token), plan.context.contextTokens);
+      if (finish !== "end") this.tally.answerTokens++;
+      if (finish) job.finish(finish);
+    } catch (error) {
+      job.fail(error);
+    }
+  }
+}

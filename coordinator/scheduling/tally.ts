@@ -1,0 +1,19 @@
+import { type TimeSplit, timeSplit, type Usage } from "../inference/usage.js";
+
+/** What a scheduler has done so far. */
+export class Tally {
+  /** Prompt tokens that were computed, and those that were reused. */
+  promptTokens = 0;
+  cachedTokens = 0;
+  answerTokens = 0;
+  /** The steps with no prompt in them, and where their time went. */
+  decodeSteps = 0;
+  readonly decodeTime: TimeSplit = { denseMs: 0, expertMs: 0, diskWaitMs: 0, networkWaitMs: 0 };
+
+  addStep(promptTokens: number, usage: Usage): void {
+    this.promptTokens += promptTokens;
+    if (promptTokens > 0) return;
+    this.decodeSteps++;
+    for (const [part, ms] of Object.entries(timeSplit(usage))) this.decodeTime[part as keyof TimeSplit] += ms;
+  }
+}
