@@ -102,13 +102,17 @@ export async function loadModel(
   tailor?: (probe: Probe, layout: ModelLayout) => Promise<LoadOptions>,
 ): Promise<LoadedModel> {
   checkContext(layout, given.ctx);
-  const cluster = await reachWorkers(given);
+  // Processes that share cores would spin against each other at every barrier.
+  const eachThreads = given.localWorkers
+    ? Math.max(1, Math.floor(defaultThreads() / (given.localWorkers + 1)))
+    : undefined;
+  const cluster = await reachWorkers({ ...given, threads: given.threads ?? eachThreads });
   try {
     const { backend, threads, memory } = cluster.config?.coordinator ?? {};
     const settled = {
       ...given,
       backend: given.backend ?? backend,
-      threads: given.threads ?? threads,
+      threads: given.threads ?? eachThreads ?? threads,
       memory: given.memory ?? (given.capacity === undefined ? memory : undefined),
     };
     const plan = await withProbe(layout, settled, async (probe) =>

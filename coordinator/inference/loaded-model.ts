@@ -34,6 +34,8 @@ export class LoadedModel {
   readonly engine: Engine;
   /** By node. The coordinator and the workers that were left out have none. */
   links: (ExpertLink | undefined)[] = [];
+  /** How many steps may be under way at once, each on sequences of its own. */
+  lanes = 1;
   readonly #hotSet: HotSetFile;
   readonly #wholeLayers: LoadPlan["layout"]["layers"];
   #stopWatching: (() => void) | undefined;
