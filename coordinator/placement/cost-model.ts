@@ -1,8 +1,9 @@
 import type { ExpertLayer } from "../models/layout.js";
 import type { Memory } from "./arenas.js";
+import { directCost } from "./direct-cost.js";
 import { DEFAULT_PROMPT_TOKENS, layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
-import { expectedHitRate } from "./hit-rate.js";
-import { batchMs, callMs, DETOUR_MS, decodeCost, type LayerCost, prefillCost, wireBytesOf } from "./layer-cost.js";
+import { cacheHitRate, READS_PER_MISS } from "./hit-rate.js";
+import { callMs, DETOUR_MS, decodeCost, type LayerCost, prefillCost, type Reading, wireBytesOf } from "./layer-cost.js";
 import type { Placement } from "./placement.js";
 import { ownersOf, type Shares, shareBytes, sharesOf } from "./shares.js";
 
@@ -12,7 +13,7 @@ const MAX_BATCH_ROWS = 512;
 export interface Prediction {
   decodeTokensPerSec: number;
   prefillTokensPerSec: number;
-  /** The rest is for decode. Whole layers count as hits. */
+  /** The rest is for decode. A hit is an expert that a slot cache holds: not one read ahead, nor one of a whole layer. */
   hitRate: number;
   diskBytesPerToken: number;
   wireBytesPerToken: number;
@@ -30,17 +31,16 @@ function sparsityOf(layers: ExpertLayer[]): number {
 export function predictShares(problem: Problem, shares: Shares, { whole, arenaBytes }: Memory): Prediction {
   const { layout, nodes, promptTokens = DEFAULT_PROMPT_TOKENS } = problem;
   const rows = promptTokens / Math.ceil(promptTokens / MAX_BATCH_ROWS);
-  const coordinator = nodes[0] as NodeFacts;
   const cached = shares.map((row, at) => (whole[at] ? [] : row));
   const resident = nodes.map((_, node) => Math.min(1, (arenaBytes[node] || 1) / shareBytes(layout, cached, node)));
   const sparsity = sparsityOf(layout.layers);
-  const hitRates = resident.map((part) => expectedHitRate(part, sparsity));
+  const hitRates = resident.map((part) => cacheHitRate(part, sparsity));
 
-  const blockBytes = layout.denseBytes - layout.inputOnlyBytes - layout.outputBytes;
-  const directBytes = blockBytes + sum(layout.layers.filter((_, at) => whole[at]).map(usedBytes));
-  const decodeBytes = directBytes + layout.outputBytes + promptTokens * layout.kvBytesPerToken;
-  const decode: LayerCost = { ms: (1000 * decodeBytes) / coordinator.computeBytesPerSec, wireBytes: 0, trips: 0 };
-  let prefillMs = batchMs(coordinator, directBytes, rows * directBytes) + batchMs(coordinator, layout.outputBytes, 0);
+  const wholeBytes = sum(layout.layers.filter((_, at) => whole[at]).map(usedBytes));
+  const direct = directCost(problem, wholeBytes, { contextTokens: promptTokens, rows });
+  const reading: Reading = { hitRates, headStartMs: direct.decodeMs / layout.blockCount };
+  const decode: LayerCost = { ms: direct.decodeMs, wireBytes: 0, trips: 0 };
+  let { prefillMs } = direct;
   const priced = new Map<readonly number[], Map<string, [LayerCost, LayerCost]>>();
   for (const [at, layer] of layout.layers.entries()) {
     const row = shares[at];
@@ -48,7 +48,7 @@ export function predictShares(problem: Problem, shares: Shares, { whole, arenaBy
     const shape = `${layer.expertCount} ${layer.expertsUsed} ${layer.bytesPerExpert}`;
     const byShape = priced.get(row) ?? new Map<string, [LayerCost, LayerCost]>();
     const costs = byShape.get(shape) ?? [
-      decodeCost(problem, layer, row, hitRates),
+      decodeCost(problem, layer, row, reading),
       prefillCost(problem, layer, row, resident, rows),
     ];
     priced.set(row, byShape.set(shape, costs));
@@ -65,14 +65,15 @@ export function predictShares(problem: Problem, shares: Shares, { whole, arenaBy
   return {
     decodeTokensPerSec: 1000 / decode.ms,
     prefillTokensPerSec: (1000 * rows) / prefillMs,
-    hitRate: 1 - sum(missedBytes) / tokenBytes,
-    diskBytesPerToken: sum(missedBytes),
+    hitRate: 1 - sum(missedBytes) / (tokenBytes - wholeBytes || 1),
+    diskBytesPerToken: READS_PER_MISS * sum(missedBytes),
     wireBytesPerToken: decode.wireBytes,
     roundTripsPerToken: decode.trips,
-    nodes: missedBytes.map((missed, node) => {
-      const bytes = usedOn(shares, node);
-      return { workShare: bytes / tokenBytes, hitRate: 1 - missed / (bytes || 1), diskBytesPerToken: missed };
-    }),
+    nodes: missedBytes.map((missed, node) => ({
+      workShare: usedOn(shares, node) / tokenBytes,
+      hitRate: hitRates[node] ?? 1,
+      diskBytesPerToken: READS_PER_MISS * missed,
+    })),
   };
 }
 
@@ -97,7 +98,7 @@ export function estimator(problem: Problem): Estimate {
   const meanUsed = sum(layers.map((layer) => layer.expertsUsed)) / layers.length;
   return (node, share, servedBytes, cacheBytes) => {
     const facts = problem.nodes[node] as NodeFacts;
-    const missRate = 1 - expectedHitRate(cacheBytes / servedBytes, sparsity);
+    const missRate = 1 - cacheHitRate(cacheBytes / servedBytes, sparsity);
     const computeSec = 1 / facts.computeBytesPerSec;
     const diskSec = missRate / facts.diskBytesPerSec;
     // Misses come unevenly, so reads and compute overlap only in part.

@@ -26,6 +26,8 @@ export interface NodeFacts extends Rates {
   machine: string;
   /** The part of its machine's compute that it takes while it works, up to 1. */
   machineShare: number;
+  /** 0 if it computes on a GPU. */
+  cpuThreads: number;
 }
 
 export const WIRE_MODES = ["exact", "fast"] as const;

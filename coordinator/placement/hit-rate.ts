@@ -10,3 +10,13 @@ export function expectedHitRate(resident: number, sparsity: number): number {
   const doublings = Math.min(2, Math.max(0, Math.log2(sparsity / 4)));
   return 1 - absent ** (2 + 2.3 * doublings * absent ** 3);
 }
+
+/** The slots that go to reading ahead, as a part of all slots for each part of the experts that is absent. */
+const GUESS_SLOTS = 0.1;
+/** Wrong guesses are read too. */
+export const READS_PER_MISS = 1.1;
+
+/** The same for a running engine. */
+export function cacheHitRate(resident: number, sparsity: number): number {
+  return resident < 1 ? expectedHitRate(resident * (1 - GUESS_SLOTS * (1 - resident)), sparsity) : 1;
+}

@@ -2,10 +2,12 @@ import type { ExpertLayer } from "../models/layout.js";
 import type { NodeFacts, Problem } from "./facts.js";
 import { routedTokens } from "./routed-tokens.js";
 
-/** Software on both ends of one call to a worker. */
-const CALL_MS = 0.3;
+/** What a call to a worker takes beyond an echo: frames, and the hops between threads on both ends. */
+const CALL_MS = 0.7;
 /** The part of it that the coordinator cannot overlap with its other calls. */
-const SERIAL_CALL_MS = 0.1;
+const SERIAL_CALL_MS = 0.2;
+/** ggml's threads spin at barriers. With more of them than cores, one waits out another's time slice. */
+const CROWDED_MS = 3;
 /** Leaving llama.cpp's graph for a sharded layer, and coming back. */
 export const DETOUR_MS = 0.13;
 
@@ -42,7 +44,7 @@ export function batchMs(facts: NodeFacts, readBytes: number, appliedBytes: numbe
 }
 
 /** All nodes start at once and the slowest decides. Nodes of one machine queue for its cores and its disk. */
-export function costOfWork(problem: Problem, works: Work[]): LayerCost {
+export function costOfWork(problem: Problem, works: Work[], headStartMs = 0): LayerCost {
   let slowestMs = 0;
   let wireBytes = 0;
   let fastestLink = 1;
@@ -51,13 +53,16 @@ export function costOfWork(problem: Problem, works: Work[]): LayerCost {
     const facts = problem.nodes[work.node] as NodeFacts;
     let coresMs = 0;
     let diskMs = 0;
+    let load = 0;
     for (const other of works) {
       const neighbour = problem.nodes[other.node] as NodeFacts;
       if (neighbour.machine !== facts.machine) continue;
       coresMs += other.computeMs * neighbour.machineShare;
       diskMs += other.diskMs;
+      load += neighbour.cpuThreads > 0 ? neighbour.machineShare : 0;
     }
-    let ms = Math.max(work.computeMs, coresMs, work.diskMs > 0 ? diskMs + work.tailMs : 0);
+    let ms = Math.max(work.computeMs, coresMs, work.diskMs > 0 ? diskMs - headStartMs + work.tailMs : 0);
+    if (facts.cpuThreads > 1 && load > 1 + 1e-9) ms += CROWDED_MS;
     if (work.node > 0) {
       const bytes = wireBytesOf(problem, work.rows, work.pairs);
       ms += callMs(facts, bytes);
@@ -72,12 +77,19 @@ export function costOfWork(problem: Problem, works: Work[]): LayerCost {
   return { ms: DETOUR_MS + ms, wireBytes, trips: Math.min(1, calls) };
 }
 
-/** The mean cost of a sharded layer for one token. `hitRates` has one for each node. */
+export interface Reading {
+  /** For each node. */
+  hitRates: number[];
+  /** Experts are guessed a layer ahead, so their reads start this long before they are needed. */
+  headStartMs: number;
+}
+
+/** The mean cost of a sharded layer for one token. */
 export function decodeCost(
   problem: Problem,
   layer: ExpertLayer,
   row: readonly number[],
-  hitRates: number[],
+  { hitRates, headStartMs }: Reading,
 ): LayerCost {
   const mean: LayerCost = { ms: 0, wireBytes: 0, trips: 0 };
   const lastOwner = row.findLastIndex((share) => share > 0);
@@ -97,9 +109,12 @@ export function decodeCost(
       }
       work.pairs++;
       work.computeMs += expertMs;
-      if (luck >= (hitRates[node] ?? 1)) work.diskMs += (1000 * layer.bytesPerExpert) / facts.diskBytesPerSec;
+      if (luck < (hitRates[node] ?? 1)) continue;
+      work.diskMs += (1000 * layer.bytesPerExpert) / facts.diskBytesPerSec;
+      // Writing it to memory takes the bandwidth that computing with it does.
+      work.computeMs += expertMs;
     }
-    const cost = costOfWork(problem, works);
+    const cost = costOfWork(problem, works, headStartMs);
     mean.ms += cost.ms / tokens.length;
     mean.wireBytes += cost.wireBytes / tokens.length;
     mean.trips += cost.trips / tokens.length;

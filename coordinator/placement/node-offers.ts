@@ -20,6 +20,10 @@ const UNLIMITED = Number.POSITIVE_INFINITY;
 const STORE_ALIGNMENT = 16 * KiB;
 const LOOPBACK: Rates = { ...ASSUMED_RATES, linkBytesPerSec: 1e9, roundTripMs: 0.05 };
 
+function cpuThreads(backend: string, threads: number | undefined): number {
+  return backend === "cpu" ? threads || availableParallelism() : 0;
+}
+
 function shareOfCores(backend: string, threads: number | undefined): number {
   return backend === "cpu" && threads ? Math.min(1, threads / availableParallelism()) : 1;
 }
@@ -43,6 +47,7 @@ export function ownOffer(wanted: Budget | undefined, backend: BackendChoice, thr
     key: COORDINATOR_NAME,
     machine: THIS_MACHINE,
     machineShare: shareOfCores(device.backend, threads),
+    cpuThreads: cpuThreads(device.backend, threads),
     wanted: wanted ?? AUTO,
     totalBytes,
     spareBytes: autoBudgetBytes(device),
@@ -76,6 +81,7 @@ export async function workerOffer(
     key: local ? name : hello.nodeId,
     machine,
     machineShare: here ? shareOfCores(hello.backend, hello.threads) : 1,
+    cpuThreads: cpuThreads(hello.backend, hello.threads),
     wanted: wanted ?? config?.memory ?? AUTO,
     totalBytes: Math.max(hello.totalMemoryBytes, hello.budgetBytes),
     spareBytes: Math.max(hello.budgetBytes, 0.8 * hello.availableMemoryBytes),
@@ -93,6 +99,7 @@ export function describedOffer(name: string, description: MachineDescription, wa
     key: name,
     machine: `described ${name}`,
     machineShare: 1,
+    cpuThreads: 0,
     wanted: wanted ?? AUTO,
     totalBytes: memoryBytes,
     spareBytes: Math.min(0.75 * memoryBytes, Math.max(memoryBytes / 2, memoryBytes - 4 * GiB)),

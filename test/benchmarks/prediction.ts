@@ -53,7 +53,7 @@ async function foreignTicks() {
 async function compare(flags, promptTokens) {
   const [ticks, startMs] = [await foreignTicks(), performance.now()];
   const plan = await titan("plan", model, ...flags, "--prompt-tokens", promptTokens);
-  const run = await titan("run", model, ...flags, "-p", PROMPT, "-n", 48, "--temp", 0);
+  const run = await titan("run", model, ...flags, "-p", PROMPT, "-n", 96, "--temp", 0);
   const foreignCores = (10 * ((await foreignTicks()) - ticks)) / (performance.now() - startMs);
   if (process.env.VERBOSE) console.error(JSON.stringify({ flags, foreignCores, plan, run }));
   return { predicted: plan.predicted, run, foreignCores };
@@ -76,10 +76,18 @@ try {
   for (const [, flags] of setups) await titan("deploy", model, ...flags.split(" "));
   const samples = setups.map(() => []);
   for (let round = 0; round < Number(values.rounds); round++) {
-    for (const [at, [, flags]] of setups.entries()) samples[at].push(await compare(flags.split(" "), warmUp.prompt_tokens));
+    for (const [at, [, flags]] of setups.entries())
+      samples[at].push(await compare(flags.split(" "), warmUp.prompt_tokens));
   }
-  console.log(`${warmUp.prompt_tokens} prompt tokens; link ${JSON.stringify(network.link)}; predicted / measured tok/s`);
-  const rows = setups.map(([name], at) => [name, ...cells(samples[at], "gen_tps"), ...cells(samples[at], "prompt_tps"), median(samples[at].map(({ foreignCores }) => foreignCores)).toFixed(2)]);
+  console.log(
+    `${warmUp.prompt_tokens} prompt tokens; link ${JSON.stringify(network.link)}; predicted / measured tok/s`,
+  );
+  const rows = setups.map(([name], at) => [
+    name,
+    ...cells(samples[at], "gen_tps"),
+    ...cells(samples[at], "prompt_tps"),
+    median(samples[at].map(({ foreignCores }) => foreignCores)).toFixed(2),
+  ]);
   process.stdout.write(formatTable(["SET-UP", "DECODE", "RATIO", "PREFILL", "RATIO", "CORES USED BY OTHERS"], rows));
 } finally {
   await network.down();

@@ -124,7 +124,18 @@ describe("the cost model", () => {
     const [local, remote] = planPlacement(qwen, macs(24, 24), { placement: "layers", wire }).alternatives;
     const addedMs = (1000 / remote.prediction.decodeTokensPerSec - 1000 / local.prediction.decodeTokensPerSec) / 24;
     expect(remote.prediction.wireBytesPerToken).toBeCloseTo(24 * bytes, 3);
-    expect(addedMs).toBeCloseTo(0.8 + 0.3 + 0.13 + bytes / 118_125, 6);
+    expect(addedMs).toBeCloseTo(0.8 + 0.7 + 0.13 + bytes / 118_125, 6);
+  });
+
+  test("charges CPU nodes that spin on more threads than their machine has cores", () => {
+    const tokenMs = (rest) => {
+      const nodes = macs(24, 24, 24).map((facts) => ({ ...facts, machine: "one", ...rest }));
+      return 1000 / planPlacement(qwen, nodes, { placement: "striped" }).prediction.decodeTokensPerSec;
+    };
+    const shared = { machineShare: 0.5 };
+    expect(tokenMs({ ...shared, cpuThreads: 2 }) - tokenMs({ ...shared, cpuThreads: 1 })).toBeGreaterThan(48 * 2);
+    const roomy = { machineShare: 1 / 3 };
+    expect(tokenMs({ ...roomy, cpuThreads: 2 })).toBe(tokenMs({ ...roomy, cpuThreads: 1 }));
   });
 
   test("expects no parallel gain from nodes that share their cores", () => {

@@ -29,7 +29,7 @@ export function paperModel({ layers = 48, experts = 128, k = 8, bytes = () => 2.
 }
 
 export function node(name, budgetBytes, rest = {}) {
-  const alone = { key: name, machine: name, machineShare: 1, storeBytes: Number.POSITIVE_INFINITY };
+  const alone = { key: name, machine: name, machineShare: 1, cpuThreads: 0, storeBytes: Number.POSITIVE_INFINITY };
   return { ...ASSUMED_RATES, ...alone, name, budgetBytes, ...rest };
 }
 

@@ -37,6 +37,7 @@ test("measures nothing where there is nothing to decide", async () => {
 test("measures once where there is a choice, and plans from the stored rates after that", async () => {
   const ratesOf = ({ facts }) => facts.map((node) => Object.keys(ASSUMED_RATES).map((key) => node[key]));
   const first = await placeModel(layout, cluster);
+  expect(first.measured).toBe(true);
   expect(first.facts[0].diskBytesPerSec).not.toBe(ASSUMED_RATES.diskBytesPerSec);
   expect(first.facts[1].roundTripMs).not.toBe(ASSUMED_RATES.roundTripMs);
   expect(existsSync(stored())).toBe(true);

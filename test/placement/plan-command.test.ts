@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { startLocalWorkers } from "../../coordinator/cluster/local-workers.js";
+import { READS_PER_MISS } from "../../coordinator/placement/hit-rate.js";
 import { titanHome } from "../../core/paths.js";
 import { titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
@@ -63,7 +64,7 @@ test("gives each node's hits and reads, and prefill for the prompt's length", as
   for (const node of long.nodes) {
     const usedBytes = (node.work_share * long.model.expert_bytes) / 4;
     expect(node.hit_rate).toBeLessThan(0.9);
-    expect(node.disk_bytes_per_token).toBeCloseTo(usedBytes * (1 - node.hit_rate), -1);
+    expect(node.disk_bytes_per_token).toBeCloseTo(READS_PER_MISS * usedBytes * (1 - node.hit_rate), -1);
   }
 });
 
@@ -110,8 +111,8 @@ test("measures the machines that answer, and takes one that does not from its de
   - { name: lost, host: "127.0.0.1:${lost.port}" }`);
   const plan = await planned([model, "--cluster", cluster]);
   expect(plan.nodes.map(({ name, source }) => [name, source])).toEqual([
-    ["coordinator", "assumed"],
-    ["live", "assumed"],
+    ["coordinator", "measured"],
+    ["live", "measured"],
     ["gone", "described"],
   ]);
   expect(plan.absent).toMatchObject([{ name: "lost" }]);

@@ -1,0 +1,35 @@
+import type { ModelLayout } from "../models/layout.js";
+import { type NodeFacts, type Problem, sum } from "./facts.js";
+import { batchMs } from "./layer-cost.js";
+
+/** A block's small operations on a CPU. A GPU's rate has them in it, as its kernels' launches bound that rate. */
+const CPU_BLOCK_MS = 0.25;
+/** A CPU's attention gets through its cache this much more slowly than its matrix products through weights. */
+const CPU_ATTENTION_FACTOR = 2.5;
+/** llama.cpp repacks these ggml types for the CPU (Q4_0, Q4_K, IQ4_NL, MXFP4), and the probe times them unpacked. */
+const REPACKED_TYPES = new Set([2, 12, 20, 39]);
+const REPACK_GAIN = 1.5;
+
+function repackedShare({ layers }: ModelLayout): number {
+  const parts = layers[0]?.parts ?? [];
+  return sum(parts.map(({ type, bytes }) => (REPACKED_TYPES.has(type) ? bytes : 0))) / sum(parts.map((p) => p.bytes));
+}
+
+/** The time of what llama.cpp computes itself: dense weights, attention, and `expertBytes` a row in whole layers. */
+export function directCost(
+  { layout, nodes, wire }: Problem,
+  expertBytes: number,
+  { contextTokens, rows }: { contextTokens: number; rows: number },
+): { decodeMs: number; prefillMs: number } {
+  const own = nodes[0] as NodeFacts;
+  const onCpu = own.cpuThreads > 0;
+  const gain = onCpu && wire === "fast" ? 1 + (REPACK_GAIN - 1) * repackedShare(layout) : 1;
+  const blockBytes = (layout.denseBytes - layout.inputOnlyBytes - layout.outputBytes + expertBytes) / gain;
+  const outputMs = batchMs(own, layout.outputBytes / gain, 0);
+  const kvBytes = contextTokens * layout.kvBytesPerToken * (onCpu ? CPU_ATTENTION_FACTOR : 1);
+  const fixedMs = outputMs + (onCpu ? CPU_BLOCK_MS * layout.blockCount : 0);
+  return {
+    decodeMs: fixedMs + batchMs(own, blockBytes + kvBytes, 0),
+    prefillMs: fixedMs + batchMs(own, blockBytes, rows * (blockBytes + kvBytes / 2)),
+  };
+}
