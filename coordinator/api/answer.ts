@@ -1,0 +1,71 @@
+import type { Sampling, TokenOdds, Vocabulary } from "../../native/chat.js";
+import { TextStream } from "../inference/text-stream.js";
+import type { JobResult, Scheduler } from "../scheduling/scheduler.js";
+import { AnswerReader, type Delta } from "./answer-reader.js";
+import type { Prepared } from "./prepare/task.js";
+
+export interface AnswerOptions {
+  maxTokens?: number | undefined;
+  sampling: Sampling;
+  stops?: string[] | undefined;
+  ignoreEnd?: boolean | undefined;
+  /** Given for a stream. `odds` has a list for each token since the last call, if logprobs were asked for. */
+  onDelta?: ((delta: Delta, odds: TokenOdds[][]) => void) | undefined;
+}
+
+export interface Answer extends Omit<JobResult, "finish"> {
+  content: string;
+  reasoning: string;
+  calls: { id: string; name: string; arguments: string }[];
+  /** `stop` is one of the client's stop strings, and `length` either limit: the client's or the context's. */
+  finish: "end" | "calls" | "stop" | "length";
+  stop: string | undefined;
+  /** Those that no `onDelta` has been given. */
+  odds: TokenOdds[][];
+}
+
+export interface AnswerContext {
+  vocabulary: Vocabulary;
+  scheduler: Scheduler;
+  label: string;
+  signal: AbortSignal;
+}
+
+/** Generates one answer. This is the core that both APIs share. */
+export async function answer(context: AnswerContext, prepared: Prepared, options: AnswerOptions): Promise<Answer> {
+  const { vocabulary, scheduler, label, signal } = context;
+  const { maxTokens, ignoreEnd, stops = [], onDelta } = options;
+  const { tokens: prompt, constraint, syntax, visibleTokens } = prepared;
+  const odds: TokenOdds[][] = [];
+  const report = onDelta && ((delta: Delta): void => onDelta(delta, odds.splice(0)));
+  const parser = syntax && vocabulary.answerParser(syntax);
+  const reader = parser && new AnswerReader(parser, syntax.parser.includes('"rule"'), report);
+  const stream = new TextStream([...prepared.stops, ...stops]);
+  const pieces: Buffer[] = [];
+  let text = "";
+  const take = (more: string): void => {
+    text += more;
+    if (reader) reader.push(more);
+    else if (more) report?.({ kind: "content", text: more });
+  };
+  const onToken = (token: number, tokenOdds: TokenOdds[]): "stop" | undefined => {
+    const piece = vocabulary.piece(token, visibleTokens.includes(token));
+    if (tokenOdds.length > 0) odds.push(tokenOdds);
+    if (stops.length > 0) pieces.push(piece);
+    take(stream.push(piece));
+    return stream.stopped ? "stop" : undefined;
+  };
+  try {
+    const sampling = { ...options.sampling, constraint };
+    const result = await scheduler.submit({ prompt, maxTokens, sampling, ignoreEnd, label, signal, onToken });
+    take(stream.end());
+    const written = stream.stopped ? Buffer.concat(pieces).toString() : "";
+    const stop = stops.find((candidate) => candidate && written.startsWith(candidate, text.length));
+    const cut = result.finish === "length" || result.finish === "context";
+    const parsed = (await reader?.end(!cut && !stop)) ?? { content: text, reasoning: "", calls: [] };
+    const finish = cut ? "length" : stop ? "stop" : parsed.calls.length > 0 ? "calls" : "end";
+    return { ...result, ...parsed, finish, stop, odds };
+  } finally {
+    parser?.dispose();
+  }
+}

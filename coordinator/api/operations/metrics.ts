@@ -1,0 +1,95 @@
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import type { Answer } from "../answer.js";
+import type { Service } from "../service.js";
+import { type NodeStatus, nodeStatuses } from "./nodes.js";
+
+type Reading<Source> = [name: string, help: string, read: (source: Source) => number];
+
+/** A name that ends in `_total` is a counter. */
+const SERVICE_READINGS: Reading<Service>[] = [
+  ["prompt_tokens_total", "Prompt tokens computed", ({ scheduler }) => scheduler.tally.promptTokens],
+  ["cached_tokens_total", "Prompt tokens reused", ({ scheduler }) => scheduler.tally.cachedTokens],
+  ["generated_tokens_total", "Tokens of answers", ({ scheduler }) => scheduler.tally.answerTokens],
+  ["steps_total", "Batches computed", ({ model }) => model.usage().steps],
+  ["step_seconds_total", "Time spent computing batches", ({ model }) => model.usage().stepMs / 1000],
+  ["network_wait_seconds_total", "Time spent waiting for workers", ({ model }) => model.usage().networkMs / 1000],
+  [
+    "requests_running",
+    "Answers that hold a sequence",
+    ({ scheduler }) => scheduler.jobs.filter((job) => job.sequence).length,
+  ],
+  ["requests_waiting", "Answers in the queue", ({ scheduler }) => scheduler.jobs.filter((job) => !job.sequence).length],
+  ["context_held_tokens", "Tokens in the KV cache", ({ scheduler }) => scheduler.heldTokens],
+  ["context_size_tokens", "Tokens that the KV cache can hold", ({ model }) => model.plan.context.contextTokens],
+  ["resident_memory_bytes", "The server's resident memory", () => process.memoryUsage.rss()],
+];
+
+const NODE_READINGS: Reading<NodeStatus>[] = [
+  ["node_up", "1 if the node is serving", ({ state }) => Number(state === "ready")],
+  ["node_resident_bytes", "Experts in memory", (node) => node.residentBytes],
+  ["node_budget_bytes", "Memory for experts", (node) => node.budgetBytes],
+  ["node_expert_rows_total", "Token-expert pairs computed", (node) => node.expertRows],
+  ["node_cache_hits_total", "Experts found in memory", (node) => node.residentHits + node.prefetchHits],
+  ["node_cache_misses_total", "Experts that had to be read", (node) => node.misses],
+  ["node_disk_bytes_total", "Experts read from disk", (node) => node.diskBytes],
+  ["node_disk_seconds_total", "Time spent reading from disk", (node) => node.diskMs / 1000],
+  ["node_wire_bytes_total", "Expert calls and replies", (node) => node.wireBytes],
+  ["node_failovers_total", "Calls that had to go elsewhere", (node) => node.failovers],
+  ["node_losses_total", "Times that the node was lost", (node) => node.losses],
+];
+
+const WAIT_BUCKETS = [0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300];
+const TOKEN_BUCKETS = [0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 5];
+
+/** Prometheus metrics. Most are read off the service when they are asked for. */
+export class Metrics {
+  readonly #events = new Registry();
+  readonly #requests = new Counter({
+    name: "titan_requests_total",
+    help: "Requests to the model, by how they ended",
+    labelNames: ["route", "status"],
+    registers: [this.#events],
+  });
+  readonly #queued = this.#histogram("queue_seconds", "Time in the queue", WAIT_BUCKETS);
+  readonly #firstToken = this.#histogram("first_token_seconds", "Time to the first token", WAIT_BUCKETS);
+  readonly #token = this.#histogram("token_seconds", "An answer's mean time for a further token", TOKEN_BUCKETS);
+
+  get contentType(): string {
+    return this.#events.contentType;
+  }
+
+  countRequest(route: string, status: number): void {
+    this.#requests.inc({ route, status });
+  }
+
+  observeAnswer({ queuedMs, firstTokenMs, decodeMs, answerTokens }: Answer): void {
+    this.#queued.observe(queuedMs / 1000);
+    this.#firstToken.observe(firstTokenMs / 1000);
+    if (answerTokens > 1) this.#token.observe(decodeMs / (answerTokens - 1) / 1000);
+  }
+
+  render(service: Service | undefined): Promise<string> {
+    const readings = new Registry();
+    const metric = (name: string, help: string, labelNames: string[] = []): Counter | Gauge =>
+      new (name.endsWith("_total") ? Counter : Gauge)({
+        name: `titan_${name}`,
+        help,
+        labelNames,
+        registers: [readings],
+      });
+    metric("loaded", "1 once the model has loaded").inc(service ? 1 : 0);
+    if (service) {
+      const nodes = nodeStatuses(service.model);
+      for (const [name, help, read] of SERVICE_READINGS) metric(name, help).inc(read(service));
+      for (const [name, help, read] of NODE_READINGS) {
+        const byNode = metric(name, help, ["node"]);
+        for (const node of nodes) byNode.inc({ node: node.name }, Math.max(0, read(node)));
+      }
+    }
+    return Registry.merge([this.#events, readings]).metrics();
+  }
+
+  #histogram(name: string, help: string, buckets: number[]): Histogram {
+    return new Histogram({ name: `titan_${name}`, help, buckets, registers: [this.#events] });
+  }
+}

@@ -1,0 +1,78 @@
+import { TitanError } from "../../../core/errors.js";
+import type { ChatOptions, RenderedChat, Vocabulary } from "../../../native/chat.js";
+import { callFormFor, spellOutCalls, templateOf } from "./borrowed-calls.js";
+import type { Chat, ChatMessage } from "./task.js";
+
+const ONE_MESSAGE = JSON.stringify([{ role: "user", content: "Hello" }]);
+
+/** Half of a surrogate pair is valid in JSON but not in UTF-8. Clients leave them when they cut text short. */
+export function toJson(value: unknown): string {
+  return JSON.stringify(value, (_, item) => (typeof item === "string" ? item.replace(/\p{Cs}/gu, "\uFFFD") : item));
+}
+
+function optionsOf(chat: Chat, schema: object | undefined): ChatOptions {
+  const named = typeof chat.toolChoice === "object" ? chat.toolChoice.name : undefined;
+  const toolChoice = typeof chat.toolChoice === "object" ? "required" : chat.toolChoice;
+  const tools = chat.tools.filter(({ name }) => name === (named ?? name));
+  if (toolChoice === "required" && tools.length === 0) {
+    throw new TitanError("invalid_input", `tool_choice asks for ${named ?? "a tool"}, and tools does not list it`);
+  }
+  const declared = tools.map(({ name, description = "", parameters = { type: "object", properties: {} } }) => ({
+    type: "function",
+    function: { name, description, parameters },
+  }));
+  // llama.cpp takes an empty schema for none.
+  const answerSchema = schema && Object.keys(schema).length === 0 ? { type: "object" } : schema;
+  return {
+    toolsJson: toJson(declared),
+    toolChoice,
+    parallelCalls: chat.parallelCalls && named === undefined,
+    schemaJson: answerSchema && toolChoice !== "required" ? toJson(answerSchema) : undefined,
+    thinking: chat.thinking,
+    continues: chat.continues,
+    variables: Object.entries(chat.variables ?? {}).map(([name, value]) => ({ name, json: toJson(value) })),
+  };
+}
+
+/** Some templates label a tool's result with the tool's name, which clients give only with the call. */
+function withToolNames(messages: ChatMessage[]): ChatMessage[] {
+  const names = new Map(
+    messages.flatMap(({ tool_calls = [] }) => tool_calls.map((call) => [call.id, call.function.name])),
+  );
+  return messages.map((message) =>
+    message.role === "tool" ? { ...message, name: message.name ?? names.get(message.tool_call_id) } : message,
+  );
+}
+
+/** Applies the model's chat template, or `template`. One that has no form for tool calls borrows one. */
+export async function renderChat(
+  vocabulary: Vocabulary,
+  chat: Chat,
+  schema: object | undefined,
+  template: string | undefined,
+): Promise<RenderedChat> {
+  const options = { ...optionsOf(chat, schema), template };
+  const render = (messages: ChatMessage[], changes?: ChatOptions): Promise<RenderedChat> =>
+    vocabulary.applyChatTemplate(toJson(messages), { ...options, ...changes });
+  const usesTools =
+    chat.tools.length > 0 || chat.messages.some(({ role, tool_calls }) => role === "tool" || tool_calls);
+  if (!usesTools) return render(chat.messages);
+
+  const toolsJson = toJson([{ type: "function", function: { name: "tool", description: "", parameters: {} } }]);
+  const sample = await vocabulary.applyChatTemplate(ONE_MESSAGE, { template, toolsJson });
+  if (sample.callsTools) return render(withToolNames(chat.messages));
+
+  const form = callFormFor(sample.prompt);
+  const offered = options.toolChoice === "none" ? [] : chat.tools;
+  const own = await render(spellOutCalls(chat.messages, offered, form), {
+    toolChoice: "none",
+    ...((form.describe || offered.length === 0) && { toolsJson: "[]" }),
+  });
+  if (offered.length === 0 || options.schemaJson) return own;
+  const borrowed = await vocabulary.applyChatTemplate(ONE_MESSAGE, {
+    ...options,
+    template: templateOf(form),
+    continues: false,
+  });
+  return { ...borrowed, prompt: own.prompt, stops: own.stops };
+}

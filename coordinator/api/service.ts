@@ -1,0 +1,91 @@
+import { basename } from "node:path";
+import { sameName } from "../../core/nearest.js";
+import type { LoadedModel } from "../inference/loaded-model.js";
+import { Scheduler } from "../scheduling/scheduler.js";
+import { ApiError } from "./http/errors.js";
+import { Preparer } from "./prepare/preparer.js";
+
+export interface ServiceOptions {
+  /** What the user called the model on the command line. */
+  spec: string;
+  /** Names to list in place of the model's own. */
+  alias?: string[] | undefined;
+  /** Answers that may wait, beyond those that the model runs at once. */
+  queue: number;
+  template?: string | undefined;
+}
+
+/** The weight of the latest answer in the mean time of an answer. */
+const SMOOTHING = 0.2;
+const MAX_RETRY_AFTER_SEC = 60;
+
+/** A loaded model, with all that it takes to answer clients. */
+export class Service {
+  readonly model: LoadedModel;
+  readonly scheduler: Scheduler;
+  readonly preparer: Preparer;
+  /** The first is the one that answers carry. */
+  readonly names: [string, ...string[]];
+  readonly options: ServiceOptions;
+  readonly createdAtSec = Math.floor(Date.now() / 1000);
+  #places = 0;
+  #answerMs = 0;
+
+  private constructor(model: LoadedModel, options: ServiceOptions) {
+    const { layout, context } = model.plan;
+    const [name = layout.name, ...others] = options.alias ?? [];
+    this.model = model;
+    this.options = options;
+    this.names = [name, ...others];
+    this.scheduler = new Scheduler(model);
+    const limits = { contextTokens: context.contextTokens, trainedTokens: layout.contextLength };
+    this.preparer = new Preparer({ layout, ...limits, template: options.template });
+  }
+
+  /** Fails if the model has no tokenizer, or the user's template does not work. The caller closes it. */
+  static async start(model: LoadedModel, options: ServiceOptions): Promise<Service> {
+    const service = new Service(model, options);
+    const messages = [{ role: "user" as const, content: "Hello" }];
+    const chat = { messages, tools: [], toolChoice: "none" as const, parallelCalls: false, continues: false };
+    try {
+      await service.preparer.prepare({ input: options.template ? chat : "Hello", countOnly: true });
+      return service;
+    } catch (error) {
+      service.close();
+      throw error;
+    }
+  }
+
+  /** A client may also use the name that the user typed, the file's name, or none. */
+  checkModel(wanted: string | undefined): void {
+    const { name, files } = this.model.plan.layout;
+    const file = basename(files[0]?.path ?? "");
+    const known = [...this.names, name, this.options.spec, file, basename(file, ".gguf")];
+    if (!wanted || known.some((candidate) => sameName(candidate, wanted))) return;
+    const message = `there is no model "${wanted.slice(0, 200)}" here. Ask for "${this.names[0]}", or start the server with --alias.`;
+    throw new ApiError(404, "model_not_found", message, { param: "model" });
+  }
+
+  /** Takes places in the queue for a request's answers, and returns the function that gives them back. */
+  takePlaces(count: number): () => void {
+    const { sequences } = this.model.plan.context;
+    if (this.#places > 0 && this.#places + count > sequences + this.options.queue) {
+      const retryAfterSec = Math.min(MAX_RETRY_AFTER_SEC, Math.max(1, Math.ceil(this.#answerMs / sequences / 1000)));
+      const message = `the queue is full, with ${this.#places} answers running or waiting. Try again in ${retryAfterSec} s.`;
+      throw new ApiError(429, "queue_full", message, { retryAfterSec });
+    }
+    this.#places += count;
+    return () => {
+      this.#places -= count;
+    };
+  }
+
+  /** Tells `takePlaces` how quickly the queue moves. */
+  noteAnswerTime(runningMs: number): void {
+    this.#answerMs += (runningMs - this.#answerMs) * (this.#answerMs === 0 ? 1 : SMOOTHING);
+  }
+
+  close(): void {
+    this.preparer.close();
+  }
+}

@@ -1,0 +1,23 @@
+import { byId, coloured, element, pill, segment } from "./dom.js";
+import { count, duration, percent } from "./format.js";
+
+function row(request) {
+  const { state, prompt_tokens: prompt, answer_tokens: answer, max_tokens: limit, read_tokens: read } = request;
+  const reading = answer === 0;
+  const progress = reading
+    ? `${state === "queued" ? "" : `${count(read)} of `}${count(prompt)} in`
+    : `${count(prompt)} in · ${count(answer)}${limit ? ` of ${count(limit)}` : ""} out`;
+  const age = element("small", "", duration(request.age_ms));
+  const title = element("div", "title", pill(state), element("span", "", progress), age);
+  title.title = `request ${request.id}, ${count(request.cached_tokens)} tokens reused`;
+  const bar = element("div", "bar", segment(reading ? read / prompt : limit && answer / limit));
+  return element("li", "", title, coloured(bar, reading ? "--accent" : "--good"));
+}
+
+export function showRequests({ requests, queue, context }) {
+  const share = context.held_tokens / context.tokens;
+  byId("queue").textContent = `${queue.running} of ${queue.max_running} running · ${queue.waiting} waiting`;
+  byId("request-list").replaceChildren(...requests.map(row));
+  byId("context").textContent = `${count(context.held_tokens)} of ${count(context.tokens)} tokens · ${percent(share)}`;
+  byId("context-bar").replaceChildren(segment(share));
+}
