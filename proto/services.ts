@@ -2,11 +2,12 @@ import { join } from "node:path";
 import { loadPackageDefinition } from "@grpc/grpc-js";
 import { loadSync } from "@grpc/proto-loader";
 import { packageRoot } from "../core/paths.js";
+import type { ProtoGrpcType as BenchProto } from "./generated/bench.js";
 import type { ProtoGrpcType as NodeProto } from "./generated/node.js";
 import type { ProtoGrpcType as StoreProto } from "./generated/store.js";
 
 // The options must match those of `npm run build:proto`, which generates the types.
-const definition = loadSync(["titan/v1/node.proto", "titan/v1/store.proto"], {
+const definition = loadSync(["titan/v1/bench.proto", "titan/v1/node.proto", "titan/v1/store.proto"], {
   includeDirs: [join(packageRoot, "proto")],
   longs: Number,
   enums: String,
@@ -15,10 +16,11 @@ const definition = loadSync(["titan/v1/node.proto", "titan/v1/store.proto"], {
 });
 
 /** Each is a client's constructor, and its `service` is what a server implements. */
-export const { ExpertService, NodeService, StoreService } = (
-  loadPackageDefinition(definition) as unknown as NodeProto & StoreProto
+export const { BenchService, ExpertService, NodeService, StoreService } = (
+  loadPackageDefinition(definition) as unknown as BenchProto & NodeProto & StoreProto
 ).titan.v1;
 
+export type { BenchServiceHandlers } from "./generated/titan/v1/BenchService.js";
 export type { ExpertServiceClient, ExpertServiceHandlers } from "./generated/titan/v1/ExpertService.js";
 export type { HandshakeResponse__Output as Hello } from "./generated/titan/v1/HandshakeResponse.js";
 export type { NodeServiceClient, NodeServiceHandlers } from "./generated/titan/v1/NodeService.js";

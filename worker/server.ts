@@ -2,8 +2,9 @@ import { logVerbosity, setLogVerbosity } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
 import { addon } from "../native/addon.js";
 import { createServer } from "../proto/channel.js";
-import { ExpertService, NodeService, StoreService } from "../proto/services.js";
+import { BenchService, ExpertService, NodeService, StoreService } from "../proto/services.js";
 import { announce } from "./announce.js";
+import { benchService } from "./bench/bench-service.js";
 import type { WorkerContext, WorkerOptions } from "./context.js";
 import { DrainFlag } from "./drain.js";
 import { expertService } from "./experts/expert-service.js";
@@ -32,9 +33,12 @@ export async function startWorker(options: WorkerOptions): Promise<RunningWorker
   const server = createServer();
   const listening: Listening = { host: "", port: 0 };
   const experts = expertService(context);
+  const node = nodeService(context, listening, experts.activity);
+  const store = storeService(context);
   server.addService(ExpertService.service, experts.handlers);
-  server.addService(NodeService.service, nodeService(context, listening, experts.activity));
-  server.addService(StoreService.service, storeService(context));
+  server.addService(NodeService.service, node);
+  server.addService(StoreService.service, store);
+  server.addService(BenchService.service, benchService(context, listening, { experts, node, store }));
 
   const health = new HealthImplementation();
   const reportHealth = (): void => health.setStatus("", context.drain.draining ? "NOT_SERVING" : "SERVING");

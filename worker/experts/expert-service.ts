@@ -6,9 +6,14 @@ import { Holds } from "./holds.js";
 export function expertService(context: WorkerContext): {
   handlers: ExpertServiceHandlers;
   activity: () => ExpertActivity;
+  freeUnused: () => Promise<void>;
 } {
   const holds = new Holds(context);
   // Every stream listens for a drain.
   context.drain.setMaxListeners(0).on("change", (draining) => draining && holds.endUnused());
-  return { handlers: { Serve: (call) => new ExpertStream(call, context, holds) }, activity: () => holds.activity() };
+  return {
+    handlers: { Serve: (call) => new ExpertStream(call, context, holds) },
+    activity: () => holds.activity(),
+    freeUnused: () => holds.endUnused(),
+  };
 }

@@ -1,0 +1,47 @@
+import { once } from "node:events";
+import { promisify } from "node:util";
+import { ServerCredentials } from "@grpc/grpc-js";
+import { createServer } from "../../proto/channel.js";
+import type { LendRequest__Output as Keys } from "../../proto/generated/titan/v1/LendRequest.js";
+import { joinHostPort } from "../../proto/host-port.js";
+import {
+  ExpertService,
+  type ExpertServiceHandlers,
+  NodeService,
+  type NodeServiceHandlers,
+  StoreService,
+  type StoreServiceHandlers,
+} from "../../proto/services.js";
+
+export interface OwnServices {
+  experts: { handlers: ExpertServiceHandlers; freeUnused(): Promise<void> };
+  node: NodeServiceHandlers;
+  store: StoreServiceHandlers;
+}
+
+/**
+ * Serves a job's leader until `signal` aborts, and then cuts its connections. The leader may measure the worker,
+ * send it experts and use them. It cannot drain it, prune it, start a job on it or lend it on.
+ */
+export async function lend(
+  { experts, node, store }: OwnServices,
+  host: string,
+  { authority, certificate, key }: Keys,
+  onListening: (port: number) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  const { Handshake, Statistics, Echo, ProbeDisk, ProbeCompute } = node;
+  const { Want, Room, Put } = store;
+  const server = createServer();
+  server.addService(ExpertService.service, experts.handlers);
+  server.addService(NodeService.service, { Handshake, Statistics, Echo, ProbeDisk, ProbeCompute });
+  server.addService(StoreService.service, { Want, Room, Put });
+  const pair = { private_key: Buffer.from(key), cert_chain: Buffer.from(certificate) };
+  try {
+    const credentials = ServerCredentials.createSsl(Buffer.from(authority), [pair], true);
+    onListening(await promisify(server.bindAsync.bind(server))(joinHostPort(host, 0), credentials));
+    if (!signal.aborted) await once(signal, "abort");
+  } finally {
+    server.forceShutdown();
+  }
+}
