@@ -1,20 +1,13 @@
 import { extname } from "node:path";
 import { TitanError } from "../../core/errors.js";
 import { foldKey, isMapping } from "../../core/yaml-schema.js";
+import { parseJson } from "./results/file.js";
 import type { Split, Workload, WorkloadPrompt } from "./workload.js";
 import { DEFAULT_OUTPUT_LENGTHS, fieldOf, MAX_PROMPTS, readPrompt } from "./workload-schema.js";
 
 /** Of the prompts that name no split, every third is held out. */
 const HELDOUT_EVERY = 3;
 const LINE_HINT = 'Write each line as {"prompt": "TEXT"}, {"turns": [...]} or {"messages": [...]}.';
-
-function parseJson(line: string): unknown {
-  try {
-    return JSON.parse(line);
-  } catch {
-    return undefined;
-  }
-}
 
 function splitOf(named: unknown, place: number): Split {
   if (named === undefined) return place % HELDOUT_EVERY === 0 ? "heldout" : "fit";

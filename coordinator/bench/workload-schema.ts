@@ -66,37 +66,36 @@ const family = z.preprocess(
   }),
 );
 
-const file = mapping({
+export const WORKLOAD_KEYS = {
   name: text.optional(),
   description: z.unknown().optional(),
   template: choice(["raw", "chat"]).optional(),
   output_lengths: oneOrMore(integer(1, MAX_OUTPUT_TOKENS)).optional(),
   families: z.record(z.string(), family),
-});
+};
+
+export function toWorkload(file: z.output<z.ZodObject<typeof WORKLOAD_KEYS>>): Workload {
+  const { template, output_lengths = DEFAULT_OUTPUT_LENGTHS, families } = file;
+  const prompts = Object.entries(families).flatMap(([name, splits]) => {
+    if (!splits.fit?.length && !splits.heldout?.length) {
+      throw new FaultAt(["families", name], "the family is empty", "List prompts under fit or heldout, or remove it.");
+    }
+    return (["fit", "heldout"] as const).flatMap((split) =>
+      (splits[split] ?? []).map((value, at) => ({
+        id: `${name}/${split}/${at + 1}`,
+        family: name,
+        split,
+        ...readPrompt(value, template === "chat", ["families", name, split, at]),
+      })),
+    );
+  });
+  if (prompts.length === 0) throw new FaultAt(["families"], "there is no family", "Add one, with its prompts.");
+  if (prompts.length > MAX_PROMPTS) throw new FaultAt(["families"], `over ${MAX_PROMPTS} prompts`, "Keep fewer.");
+  return { outputLengths: [...new Set(output_lengths)], prompts };
+}
 
 export const WORKLOAD_FORMAT: YamlFormat<Workload> = {
   what: "workload",
   version: 1,
-  schema: checked(file, ({ template, output_lengths = DEFAULT_OUTPUT_LENGTHS, families }) => {
-    const prompts = Object.entries(families).flatMap(([name, splits]) => {
-      if (!splits.fit?.length && !splits.heldout?.length) {
-        throw new FaultAt(
-          ["families", name],
-          "the family is empty",
-          "List prompts under fit or heldout, or remove it.",
-        );
-      }
-      return (["fit", "heldout"] as const).flatMap((split) =>
-        (splits[split] ?? []).map((value, at) => ({
-          id: `${name}/${split}/${at + 1}`,
-          family: name,
-          split,
-          ...readPrompt(value, template === "chat", ["families", name, split, at]),
-        })),
-      );
-    });
-    if (prompts.length === 0) throw new FaultAt(["families"], "there is no family", "Add one, with its prompts.");
-    if (prompts.length > MAX_PROMPTS) throw new FaultAt(["families"], `over ${MAX_PROMPTS} prompts`, "Keep fewer.");
-    return { outputLengths: [...new Set(output_lengths)], prompts };
-  }),
+  schema: checked(mapping(WORKLOAD_KEYS), toWorkload),
 };

@@ -32,18 +32,22 @@ export interface Workload {
   prompts: WorkloadPrompt[];
 }
 
+export async function readWorkloadText(path: string): Promise<string> {
+  const text = await readTextFile(path, "workload", MAX_WORKLOAD_BYTES);
+  if (!text.includes("\0")) return text;
+  throw new TitanError("invalid_input", `${path} is not text`, { hint: "Name a YAML, JSONL or text file." });
+}
+
+/** Whether a file is YAML or JSON, as opposed to a prompt on each line. */
+export function isStructured(text: string, path: string): boolean {
+  return /^\.(ya?ml|json)$/i.test(extname(path)) || /^(families|matrix|arms)\s*:/im.test(text);
+}
+
 /** Reads a workload in YAML or JSON, JSON Lines, or plain text with a prompt on each line. */
 export async function loadWorkload(path: string = SHIPPED_WORKLOAD): Promise<Workload> {
-  const text = await readTextFile(path, "workload", MAX_WORKLOAD_BYTES);
-  if (text.includes("\0")) {
-    throw new TitanError("invalid_input", `${path} is not text`, {
-      hint: "Name a YAML, JSONL or text file of prompts.",
-    });
-  }
-  const structured = /^\.(ya?ml|json)$/i.test(extname(path)) || /^families\s*:/im.test(text);
-  return structured
-    ? parseYaml(text, path, WORKLOAD_FORMAT)
-    : parsePromptLines(text, path, basename(path, extname(path)));
+  const text = await readWorkloadText(path);
+  if (isStructured(text, path)) return parseYaml(text, path, WORKLOAD_FORMAT);
+  return parsePromptLines(text, path, basename(path, extname(path)));
 }
 
 export function familiesOf({ prompts }: Workload): string[] {

@@ -75,7 +75,7 @@ async function measureAll(name: string, probes: Probe[], options: MeasureOptions
 }
 
 /** The type that most of the experts' bytes have, and the size of their down projection. */
-function shapeOf({ layers, width }: ModelLayout): ExpertShape {
+export function shapeOf({ layers, width }: ModelLayout): ExpertShape {
   const parts = layers.flatMap((layer) => layer.parts);
   const bytesOfType = new Map<number, number>();
   for (const { type, bytes } of parts) bytesOfType.set(type, (bytesOfType.get(type) ?? 0) + bytes);

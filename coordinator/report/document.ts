@@ -99,3 +99,8 @@ export function cellText(cell: Cell): string {
   if (typeof cell === "number") return formatNumber(cell);
   return typeof cell === "object" && cell !== null ? cell.text : (cell ?? "–");
 }
+
+/** The cell with its note, for where there is no small print. */
+export function cellLine(cell: Cell): string {
+  return typeof cell === "object" && cell?.note ? `${cell.text} ${cell.note}` : cellText(cell);
+}

@@ -1,4 +1,4 @@
-import { type Block, type Cell, cellText, formatOn, type Report, type XyChart } from "./document.js";
+import { type Block, type Cell, cellLine, formatOn, type Report, type XyChart } from "./document.js";
 
 /** A curve of more points is thinned to this many rows. */
 const CURVE_ROWS = 6;
@@ -13,9 +13,7 @@ function plain(text: string): string {
 }
 
 function table(header: string[], rows: Cell[][]): string {
-  const withNote = (cell: Cell): string =>
-    typeof cell === "object" && cell?.note ? `${cell.text} ${cell.note}` : cellText(cell);
-  const line = (cells: Cell[]): string => `| ${cells.map((cell) => plain(withNote(cell))).join(" | ")} |`;
+  const line = (cells: Cell[]): string => `| ${cells.map((cell) => plain(cellLine(cell))).join(" | ")} |`;
   return [line(header), `|${" --- |".repeat(header.length)}`, ...rows.map(line)].join("\n");
 }
 
