@@ -1,4 +1,3 @@
-import { fstatSync } from "node:fs";
 import type { Command, Option } from "commander";
 import type { ClusterConfig } from "../coordinator/cluster/config.js";
 import { log } from "../core/log.js";
@@ -21,6 +20,13 @@ export function remoteArguments(
   return [...(/^--(detach|cluster(=.*)?)$/s.test(word) ? [] : flag), ...remoteArguments(rest, options)];
 }
 
+/** A detached command's input is sent whole before it starts, so waiting for a pipe that it never reads would hang. */
+function readsStdin(command: Command): boolean {
+  const flags = command.opts();
+  const needsPrompt = command.name() === "run" && flags.prompt === undefined;
+  return !process.stdin.isTTY && (needsPrompt || [...command.args, ...Object.values(flags)].includes("-"));
+}
+
 /** Runs the command that was typed on `coordinator.host`, and returns its exit code. */
 export async function forward(command: Command, config: ClusterConfig): Promise<number> {
   const { detach, json, localWorkers } = command.opts();
@@ -31,8 +37,7 @@ export async function forward(command: Command, config: ClusterConfig): Promise<
     const id = await createJob(there, args, clusterFile);
     log.info(`Running on ${config.coordinator.host}.`);
     if (!detach) return runAttached(there, id);
-    const stdin = fstatSync(0);
-    await detachJob(there, id, stdin.isFile() || stdin.isFIFO() || stdin.isSocket() ? process.stdin : "");
+    await detachJob(there, id, readsStdin(command) ? process.stdin : "");
     if (json) printJson({ job: id, host: config.coordinator.host });
     else process.stdout.write(`${id}\n`);
     log.info(`Watch it with: titan jobs ${id} --follow`);

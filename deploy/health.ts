@@ -21,8 +21,11 @@ async function silence(worker: WorkerConfig, timeoutMs: number): Promise<Health>
     () => "another worker answers on its port",
     (error: unknown) => toTitanError(error).message,
   );
+  const advice = reason.includes("ECONNREFUSED")
+    ? "It may be stuck while it starts: check its store's disk, or raise --timeout."
+    : `Check that no firewall blocks port ${worker.port}.`;
   const error = new TitanError("unavailable", `the worker gave no answer in ${formatDuration(timeoutMs)}: ${reason}`, {
-    hint: `Check that no firewall blocks port ${worker.port}. \`titan doctor\` and \`titan logs\` may say more.`,
+    hint: `${advice} \`titan doctor\` and \`titan logs\` may say more.`,
   });
   return { kind: "silent", error };
 }

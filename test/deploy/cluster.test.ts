@@ -187,7 +187,8 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
       attached.child.kill("SIGKILL");
       await seen("left", 1);
 
-      const id = (await laptop.titan(["pull", "some/model", "--detach"], { env })).stdout.trim();
+      // Its stdin stays open, as in many scripts.
+      const id = (await laptop.startTitan(["pull", "some/model", "--detach"], { env }).done).stdout.trim();
       await seen("asked", 2);
       expect(await jobs()).toEqual([{ id, state: "running", exit_code: null, command: "titan pull some/model" }]);
       const follower = laptop.titan(["jobs", id, "--follow"]);
