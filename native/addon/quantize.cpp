@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "calls.h"
 #include "weights/convert.h"
+#include "weights/requantize.h"
 
 namespace titan::addon {
 namespace {
@@ -11,6 +12,16 @@ std::span<uint8_t> bytesOf(Napi::Value value) {
 }
 
 int32_t integerOf(Napi::Value value) { return value.As<Napi::Number>().Int32Value(); }
+
+/// Resolves to a new buffer, which `fill` writes off the event loop while `input` stays alive.
+Napi::Promise fillOnPool(Napi::Object input, size_t bytes, std::function<void(std::span<uint8_t>)> fill) {
+  auto output = Napi::Buffer<uint8_t>::New(input.Env(), bytes);
+  auto result = std::make_shared<Napi::Reference<Napi::Buffer<uint8_t>>>(Napi::Persistent(output));
+  return runOnPool(input.Env(), input, [fill, out = bytesOf(output), result]() -> Result {
+    fill(out);
+    return [result](Napi::Env) { return result->Value(); };
+  });
+}
 
 Napi::Value quantize(const Napi::CallbackInfo& info) {
   Napi::Object stored = info[0].As<Napi::Object>();
@@ -24,16 +35,25 @@ Napi::Value quantize(const Napi::CallbackInfo& info) {
     rows.biases = bytesOf(affine.Get("biases"));
   }
   const auto type = ggml_type(integerOf(info[1]));
-  auto output = Napi::Buffer<uint8_t>::New(info.Env(), convertedBytes(rows, type));
-  auto result = std::make_shared<Napi::Reference<Napi::Buffer<uint8_t>>>(Napi::Persistent(output));
-  return runOnPool(info.Env(), stored, [rows, type, out = bytesOf(output), result]() -> Result {
-    convertRows(rows, type, out);
-    return [result](Napi::Env) { return result->Value(); };
-  });
+  return fillOnPool(stored, convertedBytes(rows, type), [=](std::span<uint8_t> out) { convertRows(rows, type, out); });
+}
+
+Napi::Value requantizeRows(const Napi::CallbackInfo& info) {
+  Napi::Object given = info[0].As<Napi::Object>();
+  Requantization job{integerOf(given.Get("columns")), ggml_type(integerOf(given.Get("from"))),
+                     ggml_type(integerOf(given.Get("to"))), bytesOf(given.Get("values"))};
+  if (given.Get("importance").IsTypedArray()) {
+    Napi::Float32Array importance = given.Get("importance").As<Napi::Float32Array>();
+    job.importance = {importance.Data(), importance.ElementLength()};
+  }
+  return fillOnPool(given, requantizedBytes(job), [=](std::span<uint8_t> out) { requantize(job, out); });
 }
 
 }  // namespace
 
-void bindQuantize(Napi::Object exports) { exportFunction(exports, "quantize", quantize); }
+void bindQuantize(Napi::Object exports) {
+  exportFunction(exports, "quantize", quantize);
+  exportFunction(exports, "requantize", requantizeRows);
+}
 
 }  // namespace titan::addon

@@ -29,15 +29,6 @@ void readFloats(ggml_type type, std::span<const uint8_t> from, size_t index, std
   }
 }
 
-void checkRange(const std::vector<float>& values, ggml_type type) {
-  // Every quantised type keeps its scales as f16.
-  const float limit =
-      type == GGML_TYPE_F32 || type == GGML_TYPE_BF16 ? std::numeric_limits<float>::max() : kLargestHalf;
-  for (float value : values) {
-    if (!(std::fabs(value) <= limit)) throw Error("data_loss", ggml_type_name(type), " cannot hold the value ", value);
-  }
-}
-
 /// Eight codes fill a whole number of bytes, whatever their width.
 void unpackCodes(const uint8_t* packed, int bits, std::vector<uint8_t>& codes) {
   for (size_t i = 0; i < codes.size(); i += 8, packed += bits) {
@@ -63,6 +54,15 @@ uint8_t* writeBlock(const uint8_t* codes, float scale, float bias, ggml_type typ
 }
 
 }  // namespace
+
+void checkRange(std::span<const float> values, ggml_type type) {
+  // Every quantised type keeps its scales as f16.
+  const float limit =
+      type == GGML_TYPE_F32 || type == GGML_TYPE_BF16 ? std::numeric_limits<float>::max() : kLargestHalf;
+  for (float value : values) {
+    if (!(std::fabs(value) <= limit)) throw Error("data_loss", ggml_type_name(type), " cannot hold the value ", value);
+  }
+}
 
 size_t convertedBytes(const StoredRows& rows, ggml_type type) {
   const bool known = type >= 0 && type < GGML_TYPE_COUNT && ggml_blck_size(type) > 0;

@@ -21,6 +21,9 @@ struct StoredRows {
   std::span<const uint8_t> biases;
 };
 
+/// Throws on a value that is not finite, or too large for the type.
+void checkRange(std::span<const float> values, ggml_type type);
+
 /// The size of the rows as `type`. Throws if the spans disagree with the shape, or if ggml cannot write the type.
 size_t convertedBytes(const StoredRows& rows, ggml_type type);
 
