@@ -3,6 +3,7 @@ import { readdirSync } from "node:fs";
 import { Command } from "commander";
 import { titanVersion } from "../core/paths.js";
 import { runToExit } from "./exit.js";
+import { allowProfiles } from "./profile-flag.js";
 import { allowRemoteCommands, RanRemotely } from "./remote-commands.js";
 
 /** The order of `--help`: generate; form a cluster; get and place models; measure. */
@@ -28,6 +29,7 @@ await runToExit(async () => {
   const name = process.argv[2] ?? "";
   for (const command of COMMANDS.includes(name) ? [name] : COMMANDS) (await load(command)).register(program);
   allowRemoteCommands(program);
+  allowProfiles(program);
   await program.parseAsync().catch((error: unknown) => {
     if (!(error instanceof RanRemotely)) throw error;
   });
