@@ -6,7 +6,7 @@ import { PRESETS } from "../coordinator/tune/pareto.js";
 import { DEFAULT_PROMPTS } from "../coordinator/tune/stage.js";
 import { KNOBS, type Sweep } from "../coordinator/tune/sweep.js";
 import { DEFAULT_BUDGET_MS, DEFAULT_ROUNDS } from "../coordinator/tune/tune.js";
-import { MAX_ROUNDS, parseLatency, type StageRequest } from "../coordinator/tune/workflow.js";
+import { MAX_CONCURRENCY, MAX_ROUNDS, parseLatency, type StageRequest } from "../coordinator/tune/workflow.js";
 import { expandHome } from "../core/paths.js";
 import { parseDuration, parseSize } from "../core/units.js";
 import type { EngineFlags } from "./engine-flags.js";
@@ -58,6 +58,7 @@ export function addTuneFlags(command: Command): Command {
       "the length of each answer (default: the workload's)",
       integerIn(2, MAX_OUTPUT_TOKENS),
     )
+    .option("--concurrency <n>", "requests under way at once (default: 1)", integerIn(1, MAX_CONCURRENCY))
     .option("--window-tokens <n>", "the length of a window of a corpus", integerIn(MIN_WINDOW_TOKENS, 2 ** 24));
   return addQualityFlags(command)
     .option("--min-tps <rate>", "the lowest throughput, in tokens a second", numberIn(0, 1e9))

@@ -62,7 +62,9 @@ export async function setUp(
   const assignments: Assignment[] = [];
   for (const request of workflow.stages) {
     const stage = await openStage(overruled(request, given), workflow.folder, layout);
-    const sweep = stage.sweep ?? usualSweep(baseline.settings, { workers, threads, neededTokens: stage.neededTokens });
+    const sweep =
+      stage.sweep ??
+      usualSweep(baseline.settings, { workers, threads, neededTokens: stage.concurrency * stage.neededTokens });
     for (const knob of KNOBS.filter((name) => name !== "variant")) {
       for (const value of sweep[knob] ?? []) {
         const { nodes } = parseSettings(withKnob(baseline, knob, value).settings, `the sweep of ${knob}`);

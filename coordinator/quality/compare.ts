@@ -19,7 +19,7 @@ interface ModelFigures {
 
 export interface VariantResult extends ModelFigures, Quality {
   route_bias: number;
-  lossy_routing: boolean;
+  lossy: boolean;
   /** Measured with `decode`, and otherwise predicted. */
   disk_bytes_per_token: number;
   time_floor_ms: number;
@@ -92,7 +92,7 @@ export async function compareVariants(
       results.push({
         ...modelFigures(name, layout),
         route_bias: options.routeBias ?? 0,
-        lossy_routing: Boolean(options.routeBias),
+        lossy: Boolean(options.routeBias),
         disk_bytes_per_token: sum(nodes.map(({ diskBytes }) => diskBytes)),
         time_floor_ms: 0,
         misses_per_token: decoding?.missesPerToken ?? null,

@@ -5,7 +5,7 @@ import type { Scores } from "./statistics.js";
 import { readResult } from "./stored-result.js";
 
 const signed = (text: string): string => (/^[-0]$|^-|^0%$/.test(text) ? text : `+${text}`);
-const labelOf = ({ name, lossy_routing }: VariantResult): string => (lossy_routing ? `${name} (lossy)` : name);
+const labelOf = ({ name, lossy }: VariantResult): string => (lossy ? `${name} (lossy)` : name);
 
 function scoreCells(scores: Scores): Cell[] {
   return [

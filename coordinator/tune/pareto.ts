@@ -5,7 +5,7 @@ export type Preset = (typeof PRESETS)[number];
 export interface Objectives {
   /** The mean time of a request, from its prompt to its last token. */
   latency_ms: number;
-  /** Generated tokens a second. */
+  /** Tokens a second of all requests together, while any is being answered. */
   throughput_tps: number;
   /** Of all nodes together. */
   memory_bytes: number;

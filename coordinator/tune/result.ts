@@ -12,7 +12,7 @@ import type { Floor } from "./workflow.js";
 
 export interface TrialRecord extends Candidate {
   name: string;
-  lossy_routing: boolean;
+  lossy: boolean;
   speed: Speed | null;
   quality: Quality | null;
   /** Why it was rejected, the worst first. Empty if it met the floor. */
@@ -58,7 +58,7 @@ export function trialRecord({ candidate, speed, quality, shortfalls }: Trial, ba
     name: nameOf(candidate, baseline),
     variant: candidate.variant,
     settings: candidate.settings,
-    lossy_routing: biasOf(candidate) > 0,
+    lossy: biasOf(candidate) > 0,
     speed: speed ?? null,
     quality: quality ?? null,
     shortfalls: shortfalls.map(({ reason }) => reason),

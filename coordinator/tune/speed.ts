@@ -1,23 +1,40 @@
+import { mapConcurrently } from "../../core/concurrently.js";
 import { KiB } from "../../core/units.js";
-import { type Generation, generate } from "../inference/generate.js";
 import { loadModel } from "../inference/load.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import type { LoadOptions } from "../inference/options.js";
 import type { Prompt } from "../inference/prompt.js";
 import type { ModelLayout } from "../models/layout.js";
 import { sum } from "../placement/facts.js";
+import { Scheduler } from "../scheduling/scheduler.js";
 import type { Objectives } from "./pareto.js";
 
 const WARM_UP_TOKENS = 4;
 
 export interface Speed extends Omit<Objectives, "kl_mean"> {
   ttft_ms: number;
-  disk_bytes_per_token: number;
 }
 
 export interface Requests {
   prompts: Prompt[];
   outputTokens: number;
+  /** How many are under way at once. */
+  concurrency: number;
+}
+
+interface Span {
+  startMs: number;
+  endMs: number;
+}
+
+/** The time in which at least one of them was under way. */
+export function coveredMs(spans: readonly Span[]): number {
+  let [total, reachedMs] = [0, -Infinity];
+  for (const { startMs, endMs } of spans.toSorted((a, b) => a.startMs - b.startMs)) {
+    total += Math.max(0, endMs - Math.max(startMs, reachedMs));
+    reachedMs = Math.max(reachedMs, endMs);
+  }
+  return total;
 }
 
 /** This process at its peak, and each worker's cache. A GPU's own memory shows only in the prediction. */
@@ -31,30 +48,29 @@ async function memoryBytes(model: LoadedModel): Promise<number> {
 export async function measureSpeed(
   layout: ModelLayout,
   options: LoadOptions,
-  { prompts, outputTokens }: Requests,
+  { prompts, outputTokens, concurrency }: Requests,
 ): Promise<Speed> {
-  const model = await loadModel(layout, { ...options, cold: true });
+  const model = await loadModel(layout, { ...options, sequences: concurrency, cold: true });
   try {
     await model.settle();
+    const scheduler = new Scheduler(model);
     // Sampled, since greedy text can fall into a loop that flatters a cache.
-    const answer = (prompt: Prompt, maxTokens: number): Promise<Generation> =>
-      generate(model, { prompt, maxTokens, sampling: { seed: 1 }, ignoreEnd: true, signal: options.signal });
-    const inputs = prompts.map(({ tokens }) => ({ tokens, stops: [] }));
-    await answer({ tokens: inputs[0]?.tokens.slice(0, WARM_UP_TOKENS) ?? [], stops: [] }, WARM_UP_TOKENS);
-    const total = { firstMs: 0, decodeMs: 0, steps: 0, diskBytes: 0 };
-    for (const prompt of inputs) {
-      const { firstTokenMs, decodeMs, decode } = await answer(prompt, outputTokens);
-      total.firstMs += firstTokenMs;
-      total.decodeMs += decodeMs;
-      total.steps += decode.steps;
-      total.diskBytes += sum(decode.nodes.map(({ diskBytes }) => diskBytes));
-    }
+    const request = { sampling: { seed: 1 }, ignoreEnd: true, reuse: false, signal: options.signal };
+    const warmUp = prompts[0]?.tokens.slice(0, WARM_UP_TOKENS) ?? [];
+    await scheduler.submit({ ...request, prompt: warmUp, maxTokens: WARM_UP_TOKENS });
+    const spans: Span[] = [];
+    const results = await mapConcurrently(prompts, concurrency, async ({ tokens }) => {
+      const result = await scheduler.submit({ ...request, prompt: tokens, maxTokens: outputTokens });
+      const endMs = performance.now();
+      spans.push({ startMs: endMs - result.decodeMs, endMs });
+      return result;
+    });
+    const mean = (values: number[]): number => sum(values) / values.length;
     return {
-      latency_ms: (total.firstMs + total.decodeMs) / prompts.length,
-      throughput_tps: (1000 * total.steps) / total.decodeMs,
+      latency_ms: mean(results.map(({ firstTokenMs, decodeMs }) => firstTokenMs + decodeMs)),
+      throughput_tps: (1000 * sum(results.map(({ answerTokens }) => answerTokens - 1))) / coveredMs(spans),
       memory_bytes: await memoryBytes(model),
-      ttft_ms: total.firstMs / prompts.length,
-      disk_bytes_per_token: total.diskBytes / total.steps,
+      ttft_ms: mean(results.map(({ firstTokenMs }) => firstTokenMs)),
     };
   } finally {
     await model.close();
@@ -68,6 +84,5 @@ export function meanSpeed(runs: readonly Speed[]): Speed {
     throughput_tps: mean("throughput_tps"),
     memory_bytes: Math.max(...runs.map((run) => run.memory_bytes)),
     ttft_ms: mean("ttft_ms"),
-    disk_bytes_per_token: mean("disk_bytes_per_token"),
   };
 }

@@ -34,6 +34,7 @@ export interface Stage {
   requestsHash: string;
   prompts: Prompt[];
   outputTokens: number;
+  concurrency: number;
   /** The longest prompt with its answer. */
   neededTokens: number;
   suite: Omit<Suite, "decode">;
@@ -41,13 +42,23 @@ export interface Stage {
 
 export async function openStage(request: StageRequest, folder: string, layout: ModelLayout): Promise<Stage> {
   const locate = (path: string | undefined): string | undefined => path && resolve(folder, expandHome(path));
-  const { name = "default", preset = "balanced", sweep, families, minTps, maxLatency, maxMemory } = request;
+  const {
+    name = "default",
+    preset = "balanced",
+    concurrency = 1,
+    sweep,
+    families,
+    minTps,
+    maxLatency,
+    maxMemory,
+  } = request;
   const [workloadPath, tasksPath] = [locate(request.workload), locate(request.tasks)];
   checkHasTasks(request, tasksPath !== undefined);
   const workload = await loadWorkload(workloadPath);
-  const inputs = selectPrompts(workload, { families, limit: request.prompts ?? DEFAULT_PROMPTS }).map(
-    ({ input }) => input,
-  );
+  const inputs = selectPrompts(workload, {
+    families,
+    limit: request.prompts ?? Math.max(DEFAULT_PROMPTS, concurrency),
+  }).map(({ input }) => input);
   const prompts = await withProbe(layout, {}, (probe) => Promise.all(inputs.map((input) => makePrompt(probe, input))));
   const outputTokens = request.outputTokens ?? Math.max(2, ...workload.outputLengths);
   return {
@@ -56,9 +67,10 @@ export async function openStage(request: StageRequest, folder: string, layout: M
     floor: { ...floorOrDefault(request), minTps, maxLatency, maxMemory },
     sweep,
     workload: { path: workloadPath, hash: hashOf(workload) },
-    requestsHash: hashOf([inputs, outputTokens]),
+    requestsHash: hashOf([inputs, outputTokens, concurrency]),
     prompts,
     outputTokens,
+    concurrency,
     neededTokens: prompts.reduce((most, { tokens }) => Math.max(most, tokens.length), 0) + outputTokens,
     suite: {
       corpora: await openCorpora(request.corpus, folder),

@@ -27,7 +27,7 @@ export interface Ground {
   /** The names of the cluster file's workers, or else a number of local ones. */
   workers: string[] | number;
   threads: number;
-  /** The longest prompt of the stage with its answer. */
+  /** The context that the requests under way can fill. */
   neededTokens: number;
 }
 

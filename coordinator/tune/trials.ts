@@ -109,7 +109,7 @@ export function trialsOf(setting: Setting, stage: Stage, interrupt: AbortSignal)
       }),
     speed: (candidate, occasion) =>
       journalled(["speed", stage.requestsHash, modelOf(candidate).hash, candidate.settings], occasion, () => {
-        const requests = { prompts: stage.prompts, outputTokens: stage.outputTokens };
+        const requests = { prompts: stage.prompts, outputTokens: stage.outputTokens, concurrency: stage.concurrency };
         const { layout } = modelOf(candidate);
         return runInProcess({ kind: "speed", layout, options: parse(candidate.settings), requests }, occasion.signal);
       }),

@@ -12,6 +12,8 @@ import { PRESETS, type Preset } from "./pareto.js";
 import { KNOBS, type Sweep } from "./sweep.js";
 
 const MAX_STAGES = 64;
+/** As for `serve --parallel`. */
+export const MAX_CONCURRENCY = 64;
 export const MAX_ROUNDS = 20;
 
 /** What a stage's pick must meet. */
@@ -29,6 +31,7 @@ export interface StageRequest extends Floor {
   families?: string[] | undefined;
   prompts?: number | undefined;
   outputTokens?: number | undefined;
+  concurrency?: number | undefined;
   corpus?: string[] | undefined;
   windows?: number | undefined;
   windowTokens?: number | undefined;
@@ -76,6 +79,7 @@ const stageKeys = {
   families: oneOrMore(text).optional(),
   prompts: integer(1, MAX_PROMPTS).optional(),
   output_tokens: integer(2, MAX_OUTPUT_TOKENS).optional(),
+  concurrency: integer(1, MAX_CONCURRENCY).optional(),
   corpus: oneOrMore(text).optional(),
   windows: integer(1, 2 ** 24).optional(),
   window_tokens: integer(MIN_WINDOW_TOKENS, 2 ** 24).optional(),

@@ -42,7 +42,9 @@ test("a model against itself has KL 0 and agreement 1", () => {
 
 test("a variant's figures are those of the plain formulas on the window's second half", async () => {
   const tokens = (await tokenize(model, TEXT)).slice(0, 64);
-  const [p, q] = await Promise.all([model, small].map((path) => logitsOf(path, tokens.slice(0, 63), { threads: 1, maxOutputs: 32 })));
+  const [p, q] = await Promise.all(
+    [model, small].map((path) => logitsOf(path, tokens.slice(0, 63), { threads: 1, maxOutputs: 32 })),
+  );
   const row = (logits, at) => logits.subarray(320 * at, 320 * (at + 1));
   const nll = (logits, at) =>
     Math.log(row(logits, at).reduce((sum, x) => sum + Math.exp(x), 0)) - row(logits, at)[tokens[at + 1]];
@@ -106,7 +108,7 @@ test("other vocabularies, empty corpora and unknown settings are refused by name
   const cases = [
     [[other], `${other} has a different vocabulary from ${model}: 352 tokens, not 320`],
     [[model, "--corpus", join(folder, "nothing.txt")], "nothing.txt is empty"],
-    [["memroy=25%"], "Did you mean "memory"?"],
+    [["memroy=25%"], 'Did you mean "memory"?'],
   ];
   for (const [args, message] of cases) {
     expect(await titan(["quality", model, ...args])).toMatchObject({

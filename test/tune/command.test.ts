@@ -23,6 +23,7 @@ stages:
     sweep: { variant: small.gguf, memory: 1 kB, context: 4 }
   - name: lean
     preset: memory
+    concurrency: 2
     floor: { max_kl: 50 }
     sweep: { context: 256 }
 `;
@@ -35,7 +36,7 @@ const run = (path, ...flags) => titan(["run", path, "-p", "Hello", "-n", 2, "--j
 beforeAll(async () => {
   // Its KV cache at the default context, 34 MB, is far above the noise in a process's peak memory.
   model = await generatedModel("qwen3moe", { heads: 8, kvHeads: 8 });
-  writeFileSync(at("prompts.txt"), "The river rose in the night\n");
+  writeFileSync(at("prompts.txt"), "The river rose in the night\nBy morning\n");
   writeFileSync(at("workflow.yaml"), WORKFLOW);
   await titan(["quantize", model, "--set", "experts=q4_0", "-o", at("small.gguf")]);
   const { code, stdout, stderr } = await titan(["tune", model, at("workflow.yaml"), ...FLAGS]);

@@ -6,6 +6,7 @@ import { dominates, PRESETS, paretoSet, pickBy } from "../../coordinator/tune/pa
 import { placingOf, prune } from "../../coordinator/tune/prune.js";
 import { hasPassed, objectivesOf, search } from "../../coordinator/tune/search.js";
 import { biasOf, keyOf, nameOf } from "../../coordinator/tune/settings.js";
+import { coveredMs } from "../../coordinator/tune/speed.js";
 import { candidatesOf, usualSweep } from "../../coordinator/tune/sweep.js";
 
 const same = (item) => item;
@@ -25,6 +26,16 @@ const forecast = (more = {}) => ({
   readsDisk: true,
   usesWorkers: false,
   ...more,
+});
+
+test("throughput is counted over the time in which any answer is under way", () => {
+  const spans = [
+    [20, 25],
+    [0, 10],
+    [2, 4],
+    [8, 12],
+  ].map(([startMs, endMs]) => ({ startMs, endMs }));
+  expect(coveredMs(spans)).toBe(17);
 });
 
 describe("picking", () => {
