@@ -14,6 +14,8 @@ class Policy {
   virtual ~Policy() = default;
   /// Records a use at `token`, a clock that never goes back, and returns the expert's new priority.
   virtual double use(ExpertKey key, double token) = 0;
+  /// True only in simulation, for a policy that knows the future. It then ranks a prompt's experts too.
+  virtual bool hasForesight() const { return false; }
 };
 
 /// `name` is decay, lru or lfu.

@@ -72,6 +72,7 @@ bool SlotCache::beginLoad(ExpertKey key, Evict evict) {
   entry.state = State::Loading;
   pool.occupant[entry.slot] = key;
   usedBytes_ += pool.slotBytes;
+  peakBytes_ = std::max(peakBytes_, usedBytes_);
   return true;
 }
 

@@ -27,6 +27,7 @@ class SlotCache {
   int poolOf(ExpertKey key) const { return entries_[key].pool; }
   /// Valid while the expert is loading, or resident and leased.
   int slotOf(ExpertKey key) const { return entries_[key].slot; }
+  double priorityOf(ExpertKey key) const { return entries_[key].priority; }
   int slotCount(int pool) const { return int(pools_[pool].occupant.size()); }
 
   /// A leased expert is never evicted. The lease may begin before the load.
@@ -56,6 +57,8 @@ class SlotCache {
 
   /// Of resident and loading experts.
   size_t usedBytes() const { return usedBytes_; }
+  /// The most that they have ever taken.
+  size_t peakBytes() const { return peakBytes_; }
   /// Counts the slots that are free, loading or resident, and throws if the tables disagree with each other.
   int auditSlots() const;
 
@@ -83,7 +86,7 @@ class SlotCache {
   std::vector<int> heapPositions_;
   std::vector<Slots> pools_;
   std::vector<ExpertKey> changes_;
-  size_t usedBytes_ = 0;
+  size_t usedBytes_ = 0, peakBytes_ = 0;
 };
 
 }  // namespace titan

@@ -3,22 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.h"
 #include "block/program.h"
 
 namespace titan {
 namespace {
 
 constexpr int kMaxReaders = 64;
+/// How often a wait for the disk looks whether its call was cancelled.
+constexpr Milliseconds kCancelPoll{20};
 
 std::vector<Layer> validated(std::vector<Layer> layers) {
   for (const Layer& layer : layers) validateLayer(layer);
   return layers;
-}
-
-int mostExpertsUsed(const LayerTable& table) {
-  int most = 1;
-  for (const Layer& layer : table.layers()) most = std::max(most, layer.expertsUsed);
-  return most;
 }
 
 }  // namespace
@@ -27,87 +24,118 @@ ExpertNode::ExpertNode(std::vector<Layer> layers, std::unique_ptr<ExpertSource> 
                        ggml_backend_dev_t device, const CpuThreads& threads)
     : table_(validated(std::move(layers))),
       source_(std::move(source)),
-      plan_(planArena(table_, options.budgetBytes, options.capacity, options.servesAll)),
+      schedule_(table_, options, makePolicy(options.policy, table_.keyCount()),
+                [&](const Layer& layer, int expert) {
+                  return source_->has(layer.index, expert) ? source_->readCount(layer) : 0;
+                }),
       kernel_(device, table_.layers(), threads),
-      arena_(kernel_.device(), plan_),
-      cache_(table_, plan_, makePolicy(options.policy, table_.keyCount())),
-      width_(options.prefetchWidth, mostExpertsUsed(table_)),
-      streams_(!ownedExpertsFit()),
-      loader_(table_, cache_, arena_, *source_, counters_, std::clamp(options.readers, 1, kMaxReaders)) {}
+      arena_(kernel_.device(), schedule_.plan()),
+      loader_(table_, schedule_, arena_, *source_, std::clamp(options.readers, 1, kMaxReaders)) {}
 
-bool ExpertNode::ownedExpertsFit() const {
-  std::vector<int> owned(plan_.pools.size());
-  for (size_t i = 0; i < table_.layers().size(); i++) {
-    int pool = plan_.poolOfLayer[i];
-    if ((owned[pool] += int(table_.layers()[i].owned.size())) > plan_.pools[pool].slots) return false;
+void ExpertNode::run(const Batch& batch, const Hints& hints, const std::atomic<bool>& cancelled) {
+  std::unique_lock lock(loader_.mutex);
+  schedule_.begin(batch.layer, batch.phase, batch.pairs, hints, nowMs());
+  try {
+    computeAsTheyLand(batch, cancelled, lock);
+  } catch (...) {
+    if (!lock) lock.lock();
+    schedule_.end();
+    throw;
   }
-  return true;
+  schedule_.end();
+}
+
+void ExpertNode::computeAsTheyLand(const Batch& batch, const std::atomic<bool>& cancelled,
+                                   std::unique_lock<std::mutex>& lock) {
+  SlotCache& cache = schedule_.cache();
+  while (true) {
+    tasks_.clear();
+    for (const Schedule::Need* need : schedule_.ready()) {
+      tasks_.push_back({arena_.place(cache.poolOf(need->key), cache.slotOf(need->key)), need->pairs});
+    }
+    loader_.wake();
+    if (schedule_.isDone()) return;
+    if (cancelled) throw Error("cancelled", "interrupted");
+
+    double startMs = nowMs();
+    if (tasks_.empty()) {
+      loader_.landed.wait_for(lock, kCancelPoll);
+      schedule_.counters().stallMs += nowMs() - startMs;
+      continue;
+    }
+    lock.unlock();
+    kernel_.run(table_.at(batch.layer), batch, tasks_);
+    lock.lock();
+    schedule_.counters().computeMs += nowMs() - startMs;
+    schedule_.computed();
+  }
 }
 
 void ExpertNode::advance(double tokens) {
   std::lock_guard lock(loader_.mutex);
-  tokenClock_ += tokens;
+  schedule_.advance(tokens);
 }
 
 void ExpertNode::fill(const std::vector<uint32_t>& hotSet) {
   std::lock_guard lock(loader_.mutex);
-  std::vector<ExpertKey> keys;
-  if (streams_) {
-    for (uint32_t id : hotSet) {
-      ExpertKey key = table_.keyOfPublicId(id);
-      if (key >= 0 && std::ranges::count(table_.layerOf(key).owned, table_.expertOf(key))) keys.push_back(key);
-    }
-  } else {
-    for (const Layer& layer : table_.layers()) {
-      for (int expert : layer.owned) keys.push_back(table_.key(layer.index, expert));
-    }
-  }
-  loader_.fill(std::move(keys));
+  schedule_.fill(hotSet);
+  loader_.wake();
 }
 
 void ExpertNode::shrink(size_t bytes) {
   std::unique_lock lock(loader_.mutex);
-  loader_.fill({});
-  settleGuesses({}, false);
-  loader_.landed.wait(lock, [&] { return loader_.isIdle(); });
+  schedule_.stopSpeculating(nowMs());
+  loader_.wake();
+  loader_.landed.wait(lock, [&] { return schedule_.loads().isIdle(); });
+  const ArenaPlan& plan = schedule_.plan();
   for (bool freed = true; freed;) {
     freed = false;
-    for (int index = 0; index < int(plan_.pools.size()) && plan_.bytes() > bytes; index++) {
+    for (int index = 0; index < int(plan.pools.size()) && plan.bytes() > bytes; index++) {
       int slots = arena_.dropBank(index);
-      freed |= slots < std::exchange(plan_.pools[index].slots, slots);
-      cache_.truncate(index, slots);
+      freed |= slots < plan.pools[index].slots;
+      schedule_.truncate(index, slots);
     }
   }
-  streams_ = !ownedExpertsFit();
 }
 
 ExpertNode::Status ExpertNode::status() {
   std::lock_guard lock(loader_.mutex);
-  counters_.residentBytes = double(cache_.usedBytes());
-  peakBytes_ = std::max(peakBytes_, cache_.usedBytes());
-  return {counters_, plan_.bytes(), peakBytes_, width_.width(), wantsHints(), loader_.isFilling() || !loader_.isIdle()};
+  const LoadQueue& loads = schedule_.loads();
+  schedule_.counters().residentBytes = double(schedule_.cache().usedBytes());
+  return {schedule_.counters(),      schedule_.plan().bytes(), schedule_.cache().peakBytes(),
+          schedule_.prefetchWidth(), schedule_.wantsHints(),   loads.isFilling() || !loads.isIdle()};
 }
 
 std::vector<uint32_t> ExpertNode::hotSet() {
   std::lock_guard lock(loader_.mutex);
   std::vector<uint32_t> ids;
-  for (ExpertKey key : cache_.hottest()) ids.push_back(table_.publicId(key));
+  for (ExpertKey key : schedule_.cache().hottest()) ids.push_back(table_.publicId(key));
   return ids;
 }
 
 ExpertNode::Changes ExpertNode::takeChanges() {
   std::lock_guard lock(loader_.mutex);
+  SlotCache& cache = schedule_.cache();
   Changes changes;
-  for (ExpertKey key : cache_.takeChanges()) {
-    (cache_.state(key) == SlotCache::State::Resident ? changes.loaded : changes.evicted)
-        .push_back(table_.publicId(key));
+  for (ExpertKey key : cache.takeChanges()) {
+    (cache.state(key) == SlotCache::State::Resident ? changes.loaded : changes.evicted).push_back(table_.publicId(key));
   }
   return changes;
 }
 
+std::vector<bool> ExpertNode::residency(int layer) {
+  std::lock_guard lock(loader_.mutex);
+  std::vector<bool> held(table_.at(layer).expertCount);
+  ExpertKey first = table_.key(layer, 0);
+  for (int expert = 0; expert < int(held.size()); expert++) {
+    held[expert] = schedule_.cache().state(first + expert) != SlotCache::State::Absent;
+  }
+  return held;
+}
+
 int ExpertNode::auditSlots() {
   std::lock_guard lock(loader_.mutex);
-  return cache_.auditSlots();
+  return schedule_.cache().auditSlots();
 }
 
 }  // namespace titan

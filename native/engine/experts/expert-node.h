@@ -2,32 +2,12 @@
 
 #include <atomic>
 #include <memory>
-#include <string>
 
+#include "cache/schedule.h"
 #include "experts/kernel.h"
 #include "experts/loader.h"
-#include "predict/prefetch-width.h"
 
 namespace titan {
-
-struct CacheOptions {
-  size_t budgetBytes;
-  std::string policy;
-  /// Slots for each layer, or 0 for one arena.
-  int capacity;
-  int prefetchWidth;
-  int readers;
-  /// The coordinator may be asked for any expert, a worker only for its own.
-  bool servesAll;
-};
-
-/// Experts that a later layer will probably want, likeliest first.
-struct Hints {
-  int layer = 0;
-  std::vector<uint32_t> experts;
-  /// What making the guesses cost.
-  double costMs = 0;
-};
 
 /// Computes experts from a bounded cache that a disk feeds. The coordinator and the workers all use it.
 /// One thread calls `run` and `shrink`; the other methods are safe from any thread.
@@ -64,39 +44,19 @@ class ExpertNode {
   Status status();
   std::vector<uint32_t> hotSet();
   Changes takeChanges();
+  /// Whether each expert of the layer is in memory, or on its way there.
+  std::vector<bool> residency(int layer);
   int auditSlots();
 
  private:
-  /// One expert that the running batch needs.
-  struct Need {
-    enum class Stage { Unissued, Hit, Issued, Done };
-    ExpertKey key;
-    std::span<const int> pairs;
-    Stage stage = Stage::Unissued;
-  };
-
-  std::vector<Need> groupByExpert(const Batch& batch);
-  void admit(const Batch& batch, std::vector<Need>& needs);
-  void settleGuesses(const std::vector<Need>& needs, bool record);
-  bool issue(std::vector<Need>& needs, Phase phase);
-  void follow(const Hints& hints);
-  void computeAsTheyLand(const Batch& batch, std::vector<Need>& needs, const Hints& hints,
-                         const std::atomic<bool>& cancelled, std::unique_lock<std::mutex>& lock);
-  bool wantsHints() const { return streams_ && width_.width() > 0; }
-  bool ownedExpertsFit() const;
+  void computeAsTheyLand(const Batch& batch, const std::atomic<bool>& cancelled, std::unique_lock<std::mutex>& lock);
 
   LayerTable table_;
   std::unique_ptr<ExpertSource> source_;
-  ArenaPlan plan_;
+  Schedule schedule_;
   Kernel kernel_;
   Arena arena_;
-  SlotCache cache_;
-  PrefetchWidth width_;
-  Counters counters_{};
-  bool streams_;
-  double tokenClock_ = 0, hintCostMs_ = 0;
-  size_t peakBytes_ = 0;
-  std::vector<int> pairOrder_;
+  std::vector<Task> tasks_;
   Loader loader_;  // last, so that its threads stop first
 };
 
