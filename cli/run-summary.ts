@@ -22,5 +22,5 @@ export function formatRunSummary(run: RunRecord): string {
       node.peak_rss_bytes > 0 ? formatBytes(node.peak_rss_bytes) : "-",
     ]),
   );
-  return `${prompt}, ${answer}\n${table}`;
+  return `${prompt}, ${answer}${run.lossy ? ` (lossy: route bias ${run.route_bias})` : ""}\n${table}`;
 }

@@ -6,6 +6,7 @@ import { log } from "../core/log.js";
 import type { Carrier, Engine, ModelOptions, Probe } from "./engine.js";
 import { runtimeDir } from "./locations.js";
 import type { Share } from "./share.js";
+import type { Simulator } from "./simulator.js";
 import type { StoredRows } from "./stored-rows.js";
 
 export const BACKEND_CHOICES = ["auto", "cpu", "metal", "cuda", "vulkan"] as const;
@@ -23,13 +24,14 @@ export interface Device {
 }
 
 /** The native module. Its errors carry a `code` of core/errors.ts. */
-export interface Addon {
+export interface Addon extends Simulator {
   initialize(libraryDir: string, verbose: boolean): void;
   describeDevice(backend: BackendChoice): Device;
   /** Bytes of weights a second with one row for each expert, and bytes times rows with many. Takes half a second. */
   measureCompute(
     backend: BackendChoice,
     threads: number,
+    down: { type: number; columns: number; rows: number },
   ): Promise<{ decodeBytesPerSec: number; prefillBytesPerSec: number }>;
   /** Physical cores, without the efficiency ones. */
   computeCores(): number;

@@ -2,11 +2,12 @@ import type { BackendChoice } from "./addon.js";
 import type { Samples, Sampling, Vocabulary } from "./chat.js";
 import type { CacheOptions, ExpertCache, LayerShape } from "./expert-cache.js";
 import type { Frame, Step } from "./frames.js";
+import type { RoutingMethods, RoutingOptions } from "./routing.js";
 
 export type { Sampling, Vocabulary };
 
 /** `inverse` guesses the least likely experts, to measure what a useless predictor costs. */
-export const PREDICTORS = ["lookahead", "none", "inverse"] as const;
+export const PREDICTORS = ["lookahead", "previous-token", "previous-rank", "none", "inverse"] as const;
 export type Predictor = (typeof PREDICTORS)[number];
 
 interface StoredMatrix {
@@ -47,7 +48,7 @@ export interface EngineOptions extends ModelOptions {
   /** Lets idle CPU threads poll, which is quicker only with the cores to themselves. */
   spin: boolean;
   cache: CacheOptions;
-  predictor: Predictor;
+  routing: RoutingOptions;
   wire: "exact" | "fast";
   /** The coordinator and its workers. */
   nodeCount: number;
@@ -106,7 +107,7 @@ export interface Carrier {
  * The coordinator's model. Calls that return a promise run in order on one native thread.
  * The cache's and the cluster's methods need at least one sharded layer.
  */
-export interface Engine extends Vocabulary, ExpertCache {
+export interface Engine extends Vocabulary, ExpertCache, RoutingMethods {
   load(options: EngineOptions): Promise<void>;
   /** If it fails, its sequences are rolled back to where they were. */
   step(entries: StepEntry[], wantLogits: boolean): Promise<StepResult>;

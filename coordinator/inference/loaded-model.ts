@@ -10,6 +10,7 @@ import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load.js";
 import { modelOptions, normalizing } from "./model-file.js";
 import { cacheSettings } from "./options.js";
+import { heldByWorkers, routingOptions } from "./routing.js";
 import type { NodeUsage, Usage } from "./usage.js";
 import { linkWorkers } from "./worker-shares.js";
 
@@ -87,7 +88,7 @@ export class LoadedModel {
       context,
       spin: !usesWorkers,
       cache: { ...cacheSettings(options), budgetBytes: placement?.nodes[0]?.arenaBytes ?? 0 },
-      predictor: options.predictor ?? "lookahead",
+      routing: await routingOptions(layout, options),
       wire: options.wire ?? "fast",
       nodeCount: 1 + cluster.workers.length,
       hedge: options.hedge ?? true,
@@ -109,6 +110,9 @@ export class LoadedModel {
     options: { logits?: boolean; signal?: AbortSignal | undefined } = {},
   ): Promise<StepResult> {
     const { logits = false, signal } = options;
+    if (this.plan.options.routeBias && this.links.some(Boolean)) {
+      await this.engine.useRemoteResidency(heldByWorkers(this.plan, this.links));
+    }
     signal?.throwIfAborted();
     const cancel = (): void => this.engine.cancel();
     signal?.addEventListener("abort", cancel);

@@ -19,7 +19,8 @@ export interface LoadOptions extends PlaceOptions {
   /** Plain llama.cpp on this machine, as the reference. */
   stock?: boolean | undefined;
   policy?: Policy | undefined;
-  predictor?: Predictor | undefined;
+  /** By name, or a file that `titan trace fit` wrote. */
+  predictor?: Predictor | { file: string } | undefined;
   prefetchWidth?: number | "auto" | undefined;
   readers?: number | undefined;
   pageCache?: boolean | undefined;
@@ -27,6 +28,11 @@ export interface LoadOptions extends PlaceOptions {
   cold?: boolean | undefined;
   /** False waits for a slow worker until the call's deadline. */
   hedge?: boolean | undefined;
+  /** Lossy above 0: decoding favours resident experts, short of the router's first `routeKeep` choices. */
+  routeBias?: number | undefined;
+  routeKeep?: number | undefined;
+  /** Above 0, the engine records routing for `takeRouting`, with this many of lookahead's guesses. */
+  recordedGuesses?: number | undefined;
 
   /** Sequences that share the context. */
   sequences?: number | undefined;
@@ -49,4 +55,16 @@ export function cacheSettings(options: LoadOptions): CacheSettings {
     readers,
     pageCache: options.pageCache ?? false,
   };
+}
+
+/** For every JSON output of a model's answers or speed. */
+export function lossMarks({ routeBias = 0 }: Pick<LoadOptions, "routeBias">): { lossy: boolean; route_bias: number } {
+  return { lossy: routeBias > 0, route_bias: routeBias };
+}
+
+/** The same for people. Undefined where nothing is lost. */
+export function lossNotice({ routeBias = 0 }: Pick<LoadOptions, "routeBias">): string | undefined {
+  return routeBias > 0
+    ? `lossy: a route bias of ${routeBias} favours resident experts, which changes the answers`
+    : undefined;
 }

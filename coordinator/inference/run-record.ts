@@ -1,6 +1,7 @@
 import { COUNTER_NAMES, type Counters, makeCounters } from "../../native/expert-cache.js";
 import { type Generation, generationRate, promptRate } from "./generate.js";
 import type { LoadedModel, NodeInfo } from "./loaded-model.js";
+import { lossMarks } from "./options.js";
 import { hitRate, type NodeUsage, timeSplit, type Usage } from "./usage.js";
 
 type SnakeCase<Name> = Name extends `${infer First}${infer Rest}`
@@ -29,6 +30,9 @@ export interface RunRecord {
   gen_tps: number;
   placement: string;
   wire: string;
+  /** Whether a route bias changed the model's choice of experts. */
+  lossy: boolean;
+  route_bias: number;
   admission: SnakeCased<LoadedModel["plan"]["admission"]>;
   nodes: (SnakeCased<NodeInfo> & NodeFigures & { prefill: NodeFigures; decode: NodeFigures })[];
   /** The means over the tokens that were decoded. */
@@ -71,6 +75,7 @@ export async function runRecord(model: LoadedModel, generation: Generation): Pro
     gen_tps: generationRate(generation),
     placement: placement?.kind ?? "stock",
     wire: options.wire ?? "fast",
+    ...lossMarks(options),
     admission: snakeCased(admission),
     nodes: (await model.describeNodes()).map((info, node) => ({
       ...snakeCased(info),

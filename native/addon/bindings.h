@@ -10,6 +10,7 @@ void bindDisk(Napi::Object exports);
 void bindEngine(Napi::Object exports);
 void bindProbe(Napi::Object exports);
 void bindShare(Napi::Object exports);
+void bindSimulator(Napi::Object exports);
 void bindHash(Napi::Object exports);
 void bindQuantize(Napi::Object exports);
 

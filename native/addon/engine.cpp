@@ -3,6 +3,7 @@
 #include "bindings.h"
 
 #include "cache.h"
+#include "routing.h"
 #include "sampler-fields.h"
 #include "session-options.h"
 #include "steps.h"
@@ -76,7 +77,7 @@ Napi::Promise step(State& state, Info info) {
       info.Env(), [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>()]() -> Result {
         auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
         Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
-        Guesser::Recall recall = session.local() ? session.guesser()->recall() : Guesser::Recall{};
+        Guesser::Recall recall = session.local() ? session.routing().guesser()->recall() : Guesser::Recall{};
         return [=](Napi::Env env) {
           Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
           Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
@@ -177,6 +178,7 @@ Napi::Value createEngine(Info info) {
   addSequenceMethods(engine, state);
   addClusterMethods(engine, state);
   addVocabularyMethods(engine, [state] { return std::shared_ptr<Model>(state->session, &state->loaded().model()); });
+  addRoutingMethods(engine, state->thread, [state]() -> Routing& { return state->sharded().routing(); });
   addCacheMethods(engine, state->thread, [state]() -> ExpertNode& { return *state->sharded().local(); });
   return engine;
 }

@@ -3,6 +3,7 @@
 #include <napi.h>
 
 #include <cstring>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -51,6 +52,14 @@ class Field {
   template <typename T>
   std::vector<T> list() const {
     return map([](Field item) { return item.as<T>(); });
+  }
+
+  /// A typed array's own memory, for as long as the array is referenced. Empty if the value is absent.
+  template <typename T>
+  std::span<const T> view() const {
+    if (!present()) return {};
+    auto array = value_.As<Napi::TypedArrayOf<T>>();
+    return {array.Data(), array.ByteLength() / sizeof(T)};
   }
 
   size_t byteLength() const { return value_.As<Napi::Uint8Array>().ByteLength(); }

@@ -6,6 +6,7 @@ static Napi::Object init(Napi::Env, Napi::Object exports) {
   titan::addon::bindEngine(exports);
   titan::addon::bindProbe(exports);
   titan::addon::bindShare(exports);
+  titan::addon::bindSimulator(exports);
   titan::addon::bindHash(exports);
   titan::addon::bindQuantize(exports);
   return exports;

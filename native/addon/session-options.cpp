@@ -1,6 +1,7 @@
 #include "session-options.h"
 
 #include "cache.h"
+#include "routing.h"
 
 namespace titan::addon {
 namespace {
@@ -14,7 +15,6 @@ std::optional<StoredMatrix> readMatrix(Field matrix) {
 
 ShardOptions readShards(Field layers, Field given) {
   ShardOptions shards{.cache = readCacheOptions(given["cache"], true),
-                      .predictor = given["predictor"],
                       .codec = given["wire"].as<std::string>() == "fast" ? Codec::Fast : Codec::Exact,
                       .nodeCount = given["nodeCount"],
                       .hedge = given["hedge"]};
@@ -55,6 +55,7 @@ SessionOptions readSessionOptions(Field given) {
   SessionOptions options{
       readModelOptions(given), readContextOptions(given["context"]), given["spin"], given["cache"]["pageCache"], {}};
   if (!options.model.absentTensors.empty()) options.shards = readShards(given["shardedLayers"], given);
+  if (options.shards) options.routing = readRoutingOptions(given["routing"]);
   return options;
 }
 

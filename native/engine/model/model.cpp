@@ -33,7 +33,7 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled) : 
   if (!model_) throw Error("unsupported", "llama.cpp cannot load ", options.paths.at(0), ": ", errors);
 }
 
-llama_context_ptr Model::makeContext(const ContextOptions& options) const {
+llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
   llama_context_params params = llama_context_default_params();
   params.n_ctx = options.contextTokens;
   params.n_batch = params.n_ubatch = options.chunkTokens;
@@ -42,6 +42,7 @@ llama_context_ptr Model::makeContext(const ContextOptions& options) const {
   params.n_threads = params.n_threads_batch = options.threads;
   // Otherwise sequences of unequal length become separate micro-batches, and each pays every round trip.
   params.kv_unified = true;
+  if (tap) params.cb_eval = RouterTap::callback, params.cb_eval_user_data = tap;
   llama_context_ptr context(llama_init_from_model(get(), params));
   std::string errors = takeGgmlErrors();
   if (!context)

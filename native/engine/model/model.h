@@ -7,6 +7,7 @@
 
 #include "llama-cpp.h"
 #include "model/expert-device.h"
+#include "routing/router-tap.h"
 
 namespace titan {
 
@@ -48,7 +49,7 @@ class Model {
   /// Null if llama.cpp holds every expert.
   ExpertDevice* experts() const { return experts_.get(); }
 
-  llama_context_ptr makeContext(const ContextOptions& options) const;
+  llama_context_ptr makeContext(const ContextOptions& options, RouterTap* tap = nullptr) const;
   /// What llama.cpp would allocate for such a context. With `Weights::None` it allocates nothing to find out.
   MemoryUse predictMemory(const ContextOptions& options) const;
 

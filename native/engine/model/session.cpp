@@ -31,7 +31,8 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
       files_(openFiles(options.model.paths, options.usePageCache)),
       threads_(options.context.threads, options.spin),
       model_(options.model, cancelled),
-      context_(model_.makeContext(options.context)) {
+      routing_(std::move(options.routing)),
+      context_(model_.makeContext(options.context, routing_.tap())) {
   llama_attach_threadpool(context_.get(), threads_.pool(), threads_.pool());
   auto isSet = [](void* flag) { return static_cast<const std::atomic<bool>*>(flag)->load(); };
   // Metal takes a callback as a reason to commit its command buffers one by one.
@@ -46,14 +47,11 @@ void Session::shard(ShardOptions options, Transport transport) {
   auto source = std::make_unique<ModelFileSource>(files_, std::move(options.extents));
   local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(),
                                         threads_);
-  std::unique_ptr<Predictor> predictor;
-  if (options.predictor != "none" && options.cache.prefetchWidth != 0) {
-    predictor = std::make_unique<Lookahead>(files_, options.routers, options.predictor == "inverse");
-  }
-  guesser_ = std::make_unique<Guesser>(local_->table(), std::move(predictor), options.cache.prefetchWidth);
+  Guesser& guesser = routing_.attach(*local_, files_, options.routers, options.cache.prefetchWidth);
   calls_ = std::make_unique<Calls>(options.nodeCount, options.hedge, std::move(transport));
-  dispatcher_ = std::make_unique<Dispatcher>(*local_, *calls_, *guesser_, options.codec, options.nodeCount);
+  dispatcher_ = std::make_unique<Dispatcher>(*local_, *calls_, guesser, options.codec, options.nodeCount);
   model_.experts()->serve = [this](const Block& block) {
+    routing_.see(block);
     dispatcher_->serve(block, cancelled_);
     uses_.add(block.layer, block.pairs);
   };
@@ -109,6 +107,7 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
   }
   std::vector<int32_t> ones(tokens.size(), 1);
 
+  routing_.beginStep(phaseOf(entries));
   if (dispatcher_) dispatcher_->beginStep(phaseOf(entries));
   try {
     decode({int32_t(tokens.size()), tokens.data(), nullptr, positions.data(), ones.data(), sequences.data(),

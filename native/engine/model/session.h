@@ -8,7 +8,7 @@
 #include "chat/sampler.h"
 #include "model/model.h"
 #include "model/use-counts.h"
-#include "predict/lookahead.h"
+#include "routing/routing.h"
 
 namespace titan {
 
@@ -19,8 +19,6 @@ struct ShardOptions {
   std::map<int, std::vector<Extent>> extents;
   std::map<int, StoredRouter> routers;
   CacheOptions cache;
-  /// none, lookahead or inverse.
-  std::string predictor;
   Codec codec;
   int nodeCount;
   bool hedge;
@@ -31,6 +29,7 @@ struct SessionOptions {
   ContextOptions context;
   bool spin, usePageCache;
   std::optional<ShardOptions> shards;
+  RoutingOptions routing;
 };
 
 /// New tokens for one sequence.
@@ -66,13 +65,13 @@ class Session {
   void setSampler(int sequence, Sampler sampler) { samplers_.insert_or_assign(sequence, std::move(sampler)); }
 
   Model& model() { return model_; }
+  Routing& routing() { return routing_; }
   const UseCounts& uses() const { return uses_; }
 
   /// These are null unless some layer is sharded.
   ExpertNode* local() const { return local_.get(); }
   Calls* calls() const { return calls_.get(); }
   Dispatcher* dispatcher() const { return dispatcher_.get(); }
-  Guesser* guesser() const { return guesser_.get(); }
 
  private:
   void shard(ShardOptions options, Transport transport);
@@ -84,10 +83,10 @@ class Session {
   ModelFiles files_;
   CpuThreads threads_;
   Model model_;
+  Routing routing_;
   llama_context_ptr context_;
   std::unique_ptr<ExpertNode> local_;
   std::unique_ptr<Calls> calls_;
-  std::unique_ptr<Guesser> guesser_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::map<int, Sampler> samplers_;
   UseCounts uses_;

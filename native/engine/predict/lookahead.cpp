@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "base/align.h"
 #include "disk/uncached.h"
+#include "predict/ranking.h"
 
 namespace titan {
 namespace {
@@ -82,13 +82,7 @@ std::vector<uint32_t> Lookahead::guess(const Observation& seen, int layer, int c
     if (!router.selectionBias.empty()) score = 1 / (1 + std::exp(-score)) + router.selectionBias[e];
     scores[e] = std::isnan(score) ? 0 : inverted_ ? -score : score;
   }
-
-  std::vector<uint32_t> experts(scores.size());
-  std::iota(experts.begin(), experts.end(), 0);
-  auto end = experts.begin() + std::min(size_t(count), experts.size());
-  std::partial_sort(experts.begin(), end, experts.end(), [&](uint32_t a, uint32_t b) { return scores[a] > scores[b]; });
-  experts.erase(end, experts.end());
-  return experts;
+  return highest(scores, count);
 }
 
 }  // namespace titan
