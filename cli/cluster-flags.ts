@@ -33,12 +33,11 @@ export interface ClusterFlags extends PlaceOptions {
 }
 
 function parsePlacement(text: string): PlacementChoice {
-  const words = ["auto", ...PLANNED_KINDS] as const;
+  const words = ["auto", ...PLANNED_KINDS, "stages"] as const;
   const typed = text.trim().toLowerCase();
   const word = words.find((candidate) => candidate === typed);
   if (word) return word;
   const choices = `Choose from ${words.join(", ")}, or name a file that \`titan plan -o\` wrote.`;
-  if (typed === "stages") throw new InvalidArgumentError(`This version has no placement by stages. ${choices}`);
   if (/[./]/.test(text) || existsSync(text)) return { file: text };
   throw new InvalidArgumentError(`Did you mean "${nearest(text, words)}"? ${choices}`);
 }
@@ -54,7 +53,7 @@ export function addClusterFlags(command: Command): Command {
       "start n workers on this machine, and give each a share",
       integerIn(0, MAX_LOCAL_WORKERS),
     )
-    .option("--placement <kind>", "auto, local, layers, striped, or a plan file", parsePlacement, "auto")
+    .option("--placement <kind>", "auto, local, layers, striped, stages, or a plan file", parsePlacement, "auto")
     .option(
       "--memory <size>",
       "the coordinator's memory for experts: 16GB, 25% of the model's experts, or auto",
@@ -68,6 +67,13 @@ export function addClusterFlags(command: Command): Command {
     .option("--ctx <n>", "the context's length in tokens", integerIn(1, 2 ** 24))
     .option("--threads <n>", "CPU threads for computing, on the coordinator and each local worker", integerIn(1, 1024))
     .option("--backend <name>", `${BACKEND_CHOICES.join(", ")} (default: auto)`, oneOf(BACKEND_CHOICES));
+}
+
+/** For commands that plan for a server. Pass it on as `sequences`. */
+export function concurrencyOption(): Option {
+  return new Option("--concurrency <n>", "plan for this many requests at once (default: 1)").argParser(
+    integerIn(1, 256),
+  );
 }
 
 /** For connectCluster. */

@@ -5,6 +5,7 @@ import { layerBytes, type NodeFacts, sum } from "../coordinator/placement/facts.
 import type { PlacedModel } from "../coordinator/placement/place-model.js";
 import { expertsOf } from "../coordinator/placement/placement.js";
 import { formatSpeed } from "../coordinator/placement/reason.js";
+import { formatBlocks } from "../coordinator/placement/stage-file.js";
 import { formatBytes } from "../core/units.js";
 import { formatTable, printable } from "./output.js";
 
@@ -56,6 +57,7 @@ export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Clust
     },
     placement: plan.kind,
     reason: plan.reason,
+    stages: plan.stages?.map(({ node, first, end }) => ({ node: plan.nodes[node]?.name, first, end })) ?? null,
     paper: plan.facts.some(({ source }) => source === "described"),
     predicted: predictionJson(plan.prediction),
     nodes: plan.facts.map((facts, node) => nodeJson(layout, plan, facts, node)),
@@ -102,6 +104,9 @@ export function formatPlanReport(report: ReturnType<typeof planReport>): string 
     ]),
   );
   const notes = [
+    ...(report.stages
+      ? [`Blocks: ${report.stages.map((stage) => `${stage.node} ${formatBlocks(stage)}`).join(", ")}.`]
+      : []),
     ...(report.paper ? ["* On paper: as the cluster file describes it, not measured."] : []),
     ...(report.nodes.some(({ source }) => source === "assumed") ? ["? Its speeds are assumed, not measured."] : []),
     ...(report.placement === "local" ? [] : report.left_out).map(({ name, reason }) => `Left out ${name}: ${reason}.`),

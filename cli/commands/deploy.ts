@@ -7,7 +7,7 @@ import { readLayout } from "../../coordinator/models/read-layout.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { TitanError } from "../../core/errors.js";
 import { sumOf } from "../../proto/record.js";
-import { addClusterFlags, type ClusterFlags, connectOptions } from "../cluster-flags.js";
+import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
 import { formatDeploy, formatFailures, nodeReports } from "../deploy-report.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP, type ModelFlags, resolveModelArgument } from "../model-argument.js";
@@ -24,6 +24,7 @@ Examples:
   titan deploy model.gguf --full --nodes studio`;
 
 interface Flags extends ClusterFlags, ModelFlags {
+  concurrency?: number;
   dryRun?: boolean;
   bwlimit?: number;
   verify?: boolean;
@@ -49,7 +50,8 @@ async function deploy(model: string, flags: Flags): Promise<void> {
   const cluster = await connectCluster(connectOptions(flags, signal));
   try {
     const plan =
-      cluster.workers.length > 0 && (await placeModel(layout, cluster, { ...flags, remember: !dryRun, signal }));
+      cluster.workers.length > 0 &&
+      (await placeModel(layout, cluster, { ...flags, sequences: flags.concurrency, remember: !dryRun, signal }));
     const throttle = bwlimit ? new Throttle(bwlimit) : undefined;
     const options = { dryRun, verify, prune, full, throttle, signal, onProgress: showProgress() };
     const nodes = nodeReports(plan ? await syncCluster(cluster.workers, layout, plan, options) : [], cluster.absent);
@@ -86,6 +88,7 @@ export function register(program: Command): void {
     .option("--verify", "hash every expert again on both sides, and replace the damaged ones")
     .option("--prune", "first remove other models, and experts outside the share, unless they are in use")
     .option("--full", "also give each worker the whole model, so that it can run it alone")
+    .addOption(concurrencyOption())
     .option("-y, --yes", "do not ask before downloading more than 20 GB")
     .option("--json", "print the result as JSON");
   addClusterFlags(command).addHelpText("after", EXAMPLES).action(deploy);

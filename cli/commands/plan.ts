@@ -8,7 +8,7 @@ import { checkReplaceable, formatPlanFile } from "../../coordinator/placement/pl
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
-import { addClusterFlags, type ClusterFlags, connectOptions } from "../cluster-flags.js";
+import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { printJson } from "../output.js";
@@ -17,6 +17,7 @@ import { formatPlanReport, planReport } from "../plan-report.js";
 
 interface PlanFlags extends ClusterFlags {
   paper?: boolean;
+  concurrency?: number;
   type?: string;
   output?: string;
   json?: boolean;
@@ -43,6 +44,7 @@ async function plan(spec: string, flags: PlanFlags): Promise<void> {
     const placed = await placeModel(layout, cluster, {
       ...flags,
       described,
+      sequences: flags.concurrency,
       measure: "afresh",
       remember: false,
       signal,
@@ -67,6 +69,7 @@ export function register(program: Command): void {
   const paper = command.createOption("--paper", "take the machines from the cluster file's descriptions; reach none");
   addClusterFlags(command)
     .addOption(paper.conflicts("localWorkers"))
+    .addOption(concurrencyOption())
     .option("--type <type>", "the same as :quant: the GGUF to pick, or the type to convert to")
     .option(
       "--prompt-tokens <n>",

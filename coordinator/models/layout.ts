@@ -63,6 +63,8 @@ export interface ModelLayout {
   /** Parts of `denseBytes`: tables in which a token looks up one row, and the matrix that makes the logits. */
   inputOnlyBytes: number;
   outputBytes: number;
+  /** The part of `denseBytes` in each block. */
+  blockDenseBytes: number[];
   expertBytes: number;
   /** An estimate for planning, with an f16 cache. */
   kvBytesPerToken: number;

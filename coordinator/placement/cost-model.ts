@@ -3,7 +3,16 @@ import type { Memory } from "./arenas.js";
 import { directCost } from "./direct-cost.js";
 import { DEFAULT_PROMPT_TOKENS, layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
 import { cacheHitRate, READS_PER_MISS } from "./hit-rate.js";
-import { callMs, DETOUR_MS, decodeCost, type LayerCost, prefillCost, type Reading, wireBytesOf } from "./layer-cost.js";
+import {
+  batchCost,
+  callMs,
+  DETOUR_MS,
+  decodeCost,
+  type LayerCost,
+  type Reading,
+  touchedBytes,
+  wireBytesOf,
+} from "./layer-cost.js";
 import type { Placement } from "./placement.js";
 import { ownersOf, type Shares, shareBytes, sharesOf } from "./shares.js";
 
@@ -11,6 +20,7 @@ import { ownersOf, type Shares, shareBytes, sharesOf } from "./shares.js";
 const MAX_BATCH_ROWS = 512;
 
 export interface Prediction {
+  /** For all conversations together. */
   decodeTokensPerSec: number;
   prefillTokensPerSec: number;
   /** The rest is for decode. A hit is an expert that a slot cache holds: not one read ahead, nor one of a whole layer. */
@@ -24,20 +34,20 @@ export interface Prediction {
 
 const usedBytes = (layer: ExpertLayer): number => layer.expertsUsed * layer.bytesPerExpert;
 
-function sparsityOf(layers: ExpertLayer[]): number {
+export function sparsityOf(layers: ExpertLayer[]): number {
   return sum(layers.map(layerBytes)) / sum(layers.map(usedBytes));
 }
 
 export function predictShares(problem: Problem, shares: Shares, { whole, arenaBytes }: Memory): Prediction {
-  const { layout, nodes, promptTokens = DEFAULT_PROMPT_TOKENS } = problem;
-  const rows = promptTokens / Math.ceil(promptTokens / MAX_BATCH_ROWS);
+  const { layout, nodes, promptTokens = DEFAULT_PROMPT_TOKENS, sequences = 1, batchRows = MAX_BATCH_ROWS } = problem;
+  const rows = promptTokens / Math.ceil(promptTokens / batchRows);
   const cached = shares.map((row, at) => (whole[at] ? [] : row));
   const resident = nodes.map((_, node) => Math.min(1, (arenaBytes[node] || 1) / shareBytes(layout, cached, node)));
   const sparsity = sparsityOf(layout.layers);
   const hitRates = resident.map((part) => cacheHitRate(part, sparsity));
 
-  const wholeBytes = sum(layout.layers.filter((_, at) => whole[at]).map(usedBytes));
-  const direct = directCost(problem, wholeBytes, { contextTokens: promptTokens, rows });
+  const wholeLayers = layout.layers.filter((_, at) => whole[at]);
+  const direct = directCost(problem, wholeLayers, { contextTokens: promptTokens, rows });
   const reading: Reading = { hitRates, headStartMs: direct.decodeMs / layout.blockCount };
   const decode: LayerCost = { ms: direct.decodeMs, wireBytes: 0, trips: 0 };
   let { prefillMs } = direct;
@@ -48,8 +58,10 @@ export function predictShares(problem: Problem, shares: Shares, { whole, arenaBy
     const shape = `${layer.expertCount} ${layer.expertsUsed} ${layer.bytesPerExpert}`;
     const byShape = priced.get(row) ?? new Map<string, [LayerCost, LayerCost]>();
     const costs = byShape.get(shape) ?? [
-      decodeCost(problem, layer, row, reading),
-      prefillCost(problem, layer, row, resident, rows),
+      sequences > 1
+        ? batchCost(problem, layer, row, hitRates, sequences, reading.headStartMs)
+        : decodeCost(problem, layer, row, reading),
+      batchCost(problem, layer, row, resident, rows),
     ];
     priced.set(row, byShape.set(shape, costs));
     decode.ms += costs[0].ms;
@@ -62,17 +74,21 @@ export function predictShares(problem: Problem, shares: Shares, { whole, arenaBy
     sum(layout.layers.map((layer, at) => (table[at]?.[node] ?? 0) * usedBytes(layer)));
   const missedBytes = hitRates.map((hitRate, node) => usedOn(cached, node) * (1 - hitRate));
   const tokenBytes = sum(layout.layers.map(usedBytes));
+  // Conversations in one step share some of their reads.
+  const reads =
+    (READS_PER_MISS * sum(layout.layers.map((layer) => touchedBytes(layer, sequences)))) /
+    (sequences * tokenBytes || 1);
   return {
-    decodeTokensPerSec: 1000 / decode.ms,
+    decodeTokensPerSec: (1000 * sequences) / decode.ms,
     prefillTokensPerSec: (1000 * rows) / prefillMs,
-    hitRate: 1 - sum(missedBytes) / (tokenBytes - wholeBytes || 1),
-    diskBytesPerToken: READS_PER_MISS * sum(missedBytes),
-    wireBytesPerToken: decode.wireBytes,
-    roundTripsPerToken: decode.trips,
+    hitRate: 1 - sum(missedBytes) / (tokenBytes - sum(wholeLayers.map(usedBytes)) || 1),
+    diskBytesPerToken: reads * sum(missedBytes),
+    wireBytesPerToken: decode.wireBytes / sequences,
+    roundTripsPerToken: decode.trips / sequences,
     nodes: missedBytes.map((missed, node) => ({
       workShare: usedOn(shares, node) / tokenBytes,
       hitRate: hitRates[node] ?? 1,
-      diskBytesPerToken: READS_PER_MISS * missed,
+      diskBytesPerToken: reads * missed,
     })),
   };
 }

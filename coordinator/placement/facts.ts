@@ -20,6 +20,8 @@ export interface NodeFacts extends Rates {
   key: string;
   /** Memory for experts. With a fixed capacity, the most that it can give. */
   budgetBytes: number;
+  /** What a stage may take in all: experts, dense weights and KV cache. */
+  roomBytes: number;
   /** The bytes of experts that its store can take. */
   storeBytes: number;
   /** Nodes with the same value share cores, memory and disk. */
@@ -40,8 +42,11 @@ export interface Problem {
   wire: WireMode;
   /** Slots a layer on every node, in place of the budgets. */
   capacity?: number | undefined;
-  /** Predictions are for one conversation with a prompt of this length. */
+  /** Predictions are for prompts of this length, and for this many conversations at once. */
   promptTokens?: number | undefined;
+  sequences?: number | undefined;
+  /** The most rows of a prefill step. */
+  batchRows?: number | undefined;
 }
 
 export const DEFAULT_PROMPT_TOKENS = 256;

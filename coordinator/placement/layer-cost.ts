@@ -38,6 +38,11 @@ export function callMs(facts: NodeFacts, wireBytes: number): number {
   return CALL_MS + facts.roundTripMs + (1000 * wireBytes) / facts.linkBytesPerSec;
 }
 
+/** The distinct experts that `rows` evenly routed tokens use. */
+export function touchedBytes({ expertCount, expertsUsed, bytesPerExpert }: ExpertLayer, rows: number): number {
+  return expertCount * (1 - (1 - expertsUsed / expertCount) ** rows) * bytesPerExpert;
+}
+
 /** A batch is bound by reading its weights once, or by applying them to each row. */
 export function batchMs(facts: NodeFacts, readBytes: number, appliedBytes: number): number {
   return 1000 * Math.max(readBytes / facts.computeBytesPerSec, appliedBytes / facts.prefillBytesPerSec);
@@ -123,23 +128,24 @@ export function decodeCost(
 }
 
 /** The cost of a sharded layer for a batch of `rows`, in which each node reads what it lacks of the experts touched. */
-export function prefillCost(
+export function batchCost(
   problem: Problem,
   layer: ExpertLayer,
   row: readonly number[],
   resident: number[],
   rows: number,
+  headStartMs = 0,
 ): LayerCost {
   const { expertCount, expertsUsed, bytesPerExpert } = layer;
-  const touchedBytes = expertCount * (1 - (1 - expertsUsed / expertCount) ** rows) * bytesPerExpert;
+  const touched = touchedBytes(layer, rows);
   const works = problem.nodes.flatMap((facts, node): Work[] => {
     const share = row[node] ?? 0;
     if (share === 0) return [];
     const pairs = rows * expertsUsed * share;
-    const computeMs = batchMs(facts, touchedBytes * share, pairs * bytesPerExpert);
-    const diskMs = (1000 * touchedBytes * share * (1 - (resident[node] ?? 1))) / facts.diskBytesPerSec;
+    const computeMs = batchMs(facts, touched * share, pairs * bytesPerExpert);
+    const diskMs = (1000 * touched * share * (1 - (resident[node] ?? 1))) / facts.diskBytesPerSec;
     const tailMs = computeMs / Math.max(1, share * expertCount);
     return [{ node, rows: rows * (1 - (1 - share) ** expertsUsed), pairs, computeMs, diskMs, tailMs }];
   });
-  return costOfWork(problem, works);
+  return costOfWork(problem, works, headStartMs);
 }

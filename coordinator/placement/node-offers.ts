@@ -12,7 +12,7 @@ import { ASSUMED_RATES, type NodeFacts, PREFILL_GAIN, type Rates } from "./facts
 import { machineOf, THIS_MACHINE } from "./same-machine.js";
 
 /** A node before budgets are settled and anything is measured. */
-export type NodeOffer = MemoryOffer & Omit<NodeFacts, "budgetBytes">;
+export type NodeOffer = MemoryOffer & Omit<NodeFacts, "budgetBytes" | "roomBytes">;
 
 const AUTO: Budget = { kind: "auto" };
 const UNLIMITED = Number.POSITIVE_INFINITY;

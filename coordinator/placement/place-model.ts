@@ -6,15 +6,16 @@ import type { Cluster } from "../cluster/connect.js";
 import type { ModelLayout } from "../models/layout.js";
 import { resolveBudgets } from "./budgets.js";
 import type { PlannedKind } from "./candidates.js";
+import { type Cuts, choosePlan } from "./choose-plan.js";
 import type { NodeFacts, WireMode } from "./facts.js";
 import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
-import { planFromFile } from "./plan-from-file.js";
+import { noStagesHere, planFromFile } from "./plan-from-file.js";
 import { PlanHistory } from "./plan-history.js";
-import { dependsOnSpeed, type Plan, planPlacement } from "./plan-placement.js";
+import { dependsOnSpeed, type Plan } from "./plan-placement.js";
 import { ownersOf } from "./shares.js";
 
-export type PlacementChoice = "auto" | PlannedKind | { file: string };
+export type PlacementChoice = "auto" | PlannedKind | "stages" | { file: string };
 
 export interface PlaceOptions {
   placement?: PlacementChoice | undefined;
@@ -27,6 +28,11 @@ export interface PlaceOptions {
   replicas?: number | undefined;
   wire?: WireMode | undefined;
   ctx?: number | undefined;
+  /** Conversations at once. */
+  sequences?: number | undefined;
+  /** False rules stages out. Unless it is true, `auto` weighs them only with `cuts` or on paper. */
+  stages?: boolean | undefined;
+  cuts?: Cuts | undefined;
   /** Dense weights, KV cache and activations, taken off the coordinator's `auto` budget. Estimated unless given. */
   reservedBytes?: number | undefined;
   /** Ignores the plan in use, and stored measurements. */
@@ -53,9 +59,12 @@ const DEFAULT_CONTEXT_TOKENS = 4096;
 /** Activations, logits and the process itself. */
 const WORKING_BYTES = 300 * MiB;
 
+function contextTokensOf(layout: ModelLayout, ctx: number | undefined): number {
+  return ctx ?? Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength);
+}
+
 function estimateReservedBytes(layout: ModelLayout, ctx: number | undefined): number {
-  const tokens = ctx ?? Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength);
-  return layout.denseBytes + tokens * layout.kvBytesPerToken + WORKING_BYTES;
+  return layout.denseBytes + contextTokensOf(layout, ctx) * layout.kvBytesPerToken + WORKING_BYTES;
 }
 
 function ownDevice(
@@ -91,50 +100,55 @@ function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceO
   return resolveBudgets(layout, offers, { reservedBytes, coordinatorFirst: !shared });
 }
 
+/** Whether the plan turns on the nodes' real speeds. */
+function needsSpeeds(layout: ModelLayout, nodes: NodeFacts[], options: PlaceOptions, localWorkers: boolean): boolean {
+  const { placement = "auto", capacity } = options;
+  if (typeof placement === "object") return false;
+  if (placement === "stages") return nodes.length > 1 && !localWorkers && capacity === undefined;
+  return dependsOnSpeed(layout, nodes, { placement, localWorkers, capacity });
+}
+
 /** Decides which node computes which expert. In the result, `nodes[i + 1]` is `cluster.workers[i]`. */
 export async function placeModel(
   layout: ModelLayout,
   cluster: Cluster,
   options: PlaceOptions = {},
 ): Promise<PlacedModel> {
-  const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens } = options;
+  const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens, sequences, cuts, signal } = options;
+  if (placement === "stages" && options.stages === false) throw noStagesHere();
   const localWorkers = cluster.workers.some((worker) => worker.local);
   const offers = await gatherOffers(layout, cluster, options);
   const workersServe = placement === "auto" ? localWorkers : placement !== "local";
   const budgets = settleBudgets(layout, offers, options, workersServe);
-  const assumed = offers.map((offer, node): NodeFacts => ({ ...offer, budgetBytes: budgets[node] ?? 0 }));
-  const toDecide =
-    typeof placement === "string" && dependsOnSpeed(layout, assumed, { placement, localWorkers, capacity });
-  const refresh = options.measure === "afresh" || options.replan;
-  const probing = { ...ownDevice(cluster, options), refresh, signal: options.signal };
-  const facts =
-    toDecide || options.measure ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
+  const assumed = offers.map((offer, node): NodeFacts => {
+    const budgetBytes = budgets[node] ?? 0;
+    return { ...offer, budgetBytes, roomBytes: offer.wanted.kind === "auto" ? budgetBytes : offer.limitBytes };
+  });
+  const probing = { ...ownDevice(cluster, options), refresh: options.measure === "afresh" || options.replan, signal };
+  const measures = options.measure || needsSpeeds(layout, assumed, options, localWorkers);
+  const facts = measures ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
   const measured = facts.every(({ source }) => source === "measured");
+  const contextTokens = contextTokensOf(layout, options.ctx);
+  const problem = { layout, nodes: facts, wire, capacity, promptTokens, sequences, contextTokens };
 
   if (typeof placement === "object") {
     const known = [...(cluster.config?.workers ?? []), ...cluster.absent].map(({ name }) => name);
     const away = [...new Set(known)].filter((name) => !facts.some((node) => node.name === name));
-    return {
-      ...(await planFromFile({ layout, nodes: facts, wire, capacity, promptTokens }, placement.file, away)),
-      facts,
-      measured,
-    };
+    return { ...(await planFromFile(problem, placement.file, away, options)), facts, measured };
   }
 
-  // The wire mode and the context are left out: a run that differs from its deploy only in those must send nothing.
+  // The wire mode, the context and the concurrency are left out: a run that differs from its deploy only in those
+  // should send nothing.
   const asked = offers.map(({ key, wanted }) => JSON.stringify([key, wanted])).sort();
-  const history = new PlanHistory(layout, { placement, capacity, replicas, asked });
+  const history = new PlanHistory(layout, { placement, capacity, replicas, asked, stages: options.stages !== false });
   const keys = facts.map(({ key }) => key);
   const hasHistory = facts.length > 1 && placement !== "local";
   const previous = hasHistory && !options.replan ? await history.previous(keys.slice(1)) : undefined;
-  const plan = planPlacement(
-    layout,
-    facts,
-    { placement, localWorkers, capacity, replicas, wire, promptTokens },
-    previous,
-  );
+  const stages = options.stages ?? Boolean(cuts || options.described);
+  const plan = await choosePlan(problem, { placement, localWorkers, replicas, stages, cuts }, previous);
   if (hasHistory && plan.kind !== "file" && options.remember !== false && !options.described) {
-    await history.remember({ kind: plan.kind, keys, owners: ownersOf(layout, plan) });
+    const kind = plan.kind === "stages" ? "layers" : plan.kind;
+    await history.remember({ kind, keys, owners: ownersOf(layout, plan), stages: plan.stages });
   }
   return { ...plan, facts, measured };
 }

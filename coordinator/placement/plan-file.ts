@@ -9,17 +9,25 @@ import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, FaultAt, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
 import type { ExpertLayer, ModelLayout } from "../models/layout.js";
 import { formatRanges, parseRanges } from "./expert-ranges.js";
-import type { Placement } from "./placement.js";
+import type { Placement, Stage } from "./placement.js";
 import { type Owners, ownersOf } from "./shares.js";
+import { formatBlocks, stageEntries, stagesIn } from "./stage-file.js";
 
 const VERSION = 1;
 const MAX_BYTES = 4 * MiB;
-const HEADER = `# A Titan placement: pass it as --placement FILE. You may edit it.
-# In each layer, "experts" gives every expert to one node, and each entry of "replicas" adds the next owner to try.
-`;
+const HEADER = `# A Titan placement: pass it as --placement FILE. You may edit it.\n`;
+const LAYERS_NOTE = `# In each layer, "experts" gives every expert to one node, and each entry of "replicas" adds the next owner to try.\n`;
+const STAGES_NOTE = "# Each stage starts where the one before it ends. The coordinator's is last.\n";
 
 /** Memory is not in the file: it follows from the budgets of each run. */
 export function formatPlanFile(layout: ModelLayout, placement: Placement): string {
+  const file = (note: string, content: object): string =>
+    HEADER + note + stringify({ version: VERSION, model: layout.name || undefined, ...content }, { lineWidth: 0 });
+  const stages = placement.stages?.map((stage) => ({
+    node: placement.nodes[stage.node]?.name,
+    blocks: formatBlocks(stage),
+  }));
+  if (stages) return file(STAGES_NOTE, { stages });
   const layers = ownersOf(layout, placement).map((owners, at) => {
     const ranks = Array.from({ length: Math.max(...owners.map((nodes) => nodes.length)) }, (_, rank) => {
       const entries = placement.nodes.flatMap(({ name }, node): [string, string][] => {
@@ -34,7 +42,7 @@ export function formatPlanFile(layout: ModelLayout, placement: Placement): strin
       ...(ranks.length > 1 && { replicas: ranks.slice(1) }),
     };
   });
-  return HEADER + stringify({ version: VERSION, model: layout.name || undefined, layers }, { lineWidth: 0 });
+  return file(LAYERS_NOTE, { layers });
 }
 
 /** Refuses to put a plan in the place of anything else, such as the model or the cluster file. */
@@ -43,7 +51,7 @@ export async function checkReplaceable(path: string): Promise<void> {
   if (!info) return;
   const content =
     info.isFile() && info.size <= MAX_BYTES ? await readTextFile(path, "plan file", MAX_BYTES) : undefined;
-  if (content === "" || /^layers:/im.test(content ?? "")) return;
+  if (content === "" || /^(layers|stages):/im.test(content ?? "")) return;
   throw new TitanError("invalid_input", `${path} exists and is not a plan file`, {
     hint: "Give -o a new file's name.",
   });
@@ -60,6 +68,12 @@ const entry = mapping({
   replicas: z.preprocess((value) => (isMapping(value) ? [value] : value), z.array(byNode)).optional(),
 });
 
+function nodeNamed(names: string[], name: string, path: PropertyKey[]): number {
+  const node = names.findIndex((known) => sameName(known, name));
+  if (node >= 0) return node;
+  throw new FaultAt(path, "unknown node", `Did you mean "${nearest(name, names)}"? The nodes are ${names.join(", ")}.`);
+}
+
 function ownersIn(
   written: z.output<typeof entry>,
   layer: ExpertLayer,
@@ -70,14 +84,7 @@ function ownersIn(
   for (const [rank, shares] of [written.experts, ...(written.replicas ?? [])].entries()) {
     for (const [name, list] of Object.entries(shares)) {
       const path = [...place, ...(rank === 0 ? ["experts"] : ["replicas", rank - 1]), name];
-      const node = names.findIndex((known) => sameName(known, name));
-      if (node < 0) {
-        throw new FaultAt(
-          path,
-          "unknown node",
-          `Did you mean "${nearest(name, names)}"? The nodes are ${names.join(", ")}.`,
-        );
-      }
+      const node = nodeNamed(names, name, path);
       for (const expert of FaultAt.around(path, () => parseRanges(list, layer.expertCount))) {
         const nodes = owners[expert] ?? [];
         const holder = nodes.find((other) => rank === 0 || other === node);
@@ -96,22 +103,29 @@ function ownersIn(
   return owners;
 }
 
-/** Reads a plan file into owners, numbered as in `names`. */
-export function planFileFormat(layout: ModelLayout, names: string[]): YamlFormat<Owners> {
+/** Reads a plan file into owners or stages, with nodes numbered as in `names`. */
+export function planFileFormat(layout: ModelLayout, names: string[]): YamlFormat<Owners | { stages: Stage[] }> {
   const hint = "Check that the file was made for this model; `titan plan MODEL -o FILE` writes a new one.";
-  const schema = checked(mapping({ model: text.optional(), layers: z.array(entry) }), ({ layers }) => {
-    const owners = new Map<number, number[][]>();
-    for (const [at, written] of layers.entries()) {
-      const layer = layout.layers.find(({ index }) => index === written.layer);
-      if (!layer) throw new FaultAt(["layers", at], `the model has no experts in layer ${written.layer}`, hint);
-      if (owners.has(layer.index)) throw new FaultAt(["layers", at], `layer ${layer.index} appears twice`, "Keep one.");
-      owners.set(layer.index, ownersIn(written, layer, names, ["layers", at]));
-    }
-    return layout.layers.map(({ index }) => {
-      const found = owners.get(index);
-      if (!found) throw new FaultAt(["layers"], `layer ${index} is missing`, hint);
-      return found;
-    });
-  });
+  const schema = checked(
+    mapping({ model: text.optional(), layers: z.array(entry).optional(), stages: stageEntries.optional() }),
+    ({ layers, stages }) => {
+      if (stages && layers) throw new FaultAt(["stages"], "the file has both layers and stages", "Keep one.");
+      if (stages) return { stages: stagesIn(stages, layout, (name, path) => nodeNamed(names, name, path)) };
+      if (!layers) throw new FaultAt(["layers"], "missing", hint);
+      const owners = new Map<number, number[][]>();
+      for (const [at, written] of layers.entries()) {
+        const layer = layout.layers.find(({ index }) => index === written.layer);
+        if (!layer) throw new FaultAt(["layers", at], `the model has no experts in layer ${written.layer}`, hint);
+        if (owners.has(layer.index))
+          throw new FaultAt(["layers", at], `layer ${layer.index} appears twice`, "Keep one.");
+        owners.set(layer.index, ownersIn(written, layer, names, ["layers", at]));
+      }
+      return layout.layers.map(({ index }) => {
+        const found = owners.get(index);
+        if (!found) throw new FaultAt(["layers"], `layer ${index} is missing`, hint);
+        return found;
+      });
+    },
+  );
   return { what: "plan file", version: VERSION, maxBytes: MAX_BYTES, schema };
 }

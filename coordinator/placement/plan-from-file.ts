@@ -1,27 +1,82 @@
+import { TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
 import { assemble, checkCapacity } from "./assemble.js";
+import { type ChoiceOptions, requireCuts } from "./choose-plan.js";
 import { predict } from "./cost-model.js";
 import type { Problem } from "./facts.js";
+import type { Stage } from "./placement.js";
 import { planFileFormat } from "./plan-file.js";
 import { leftOutOf, type Plan } from "./plan-placement.js";
+import { budgetStages, stagedPlan, stagesDoNotFit } from "./plan-stages.js";
+import type { Owners } from "./shares.js";
+import type { StageProblem } from "./stage-memory.js";
 
-/** `away` names the workers that the file may use but that are not here. Their experts fall to the next owner. */
-export async function planFromFile(problem: Problem, path: string, away: string[]): Promise<Plan> {
-  checkCapacity(problem);
-  const names = [...problem.nodes.map(({ name }) => name), ...away];
-  const written = await loadYamlFile(expandHome(path), planFileFormat(problem.layout, names));
-  const missing = new Set(written.flat(2).filter((node) => node >= problem.nodes.length));
+function fromOwners(problem: Problem, written: Owners, reason: string): Plan {
   const owners = written.map((experts) =>
     experts.map((nodes) => {
-      const present = nodes.filter((node) => !missing.has(node));
+      const present = nodes.filter((node) => node < problem.nodes.length);
       return present.length > 0 ? present : [0];
     }),
   );
-  const without = [...missing].map((node) => names[node]).join(", ");
-  const reason = `As ${path} says${without && `, with other nodes standing in for ${without}`}.`;
   const placement = { kind: "file" as const, reason, ...assemble(problem, owners) };
   const prediction = predict(problem, placement);
   const leftOut = leftOutOf(placement.nodes, () => "the file gives it no experts");
   return { ...placement, prediction, alternatives: [{ kind: "file", prediction }], leftOut };
+}
+
+async function fromStages(
+  problem: StageProblem,
+  written: Stage[],
+  reason: string,
+  cuts: ChoiceOptions["cuts"],
+): Promise<Plan> {
+  const { layout, nodes } = problem;
+  const present = written.filter(({ node }) => node < nodes.length);
+  if (present.length === 1) {
+    return fromOwners(
+      problem,
+      layout.layers.map(({ expertCount }) => Array(expertCount).fill([0])),
+      reason,
+    );
+  }
+  const stages = present.map((stage, at) => ({ ...stage, first: present[at - 1]?.end ?? 0 }));
+  const allowed = await requireCuts(layout, cuts);
+  const refused = stages.slice(0, -1).find(({ end }) => allowed?.includes(end) === false);
+  if (refused) {
+    throw new TitanError("unsupported", `${layout.architecture} cannot be cut before block ${refused.end}`, {
+      hint: `Start each later stage at one of these blocks: ${allowed?.join(", ")}.`,
+    });
+  }
+  const budgeted = budgetStages(problem, stages);
+  if (!budgeted) throw stagesDoNotFit("the plan file's stages do not fit");
+  const plan = stagedPlan(problem, budgeted, reason);
+  return { ...plan, leftOut: leftOutOf(plan.nodes, () => "the file gives it no stage") };
+}
+
+/**
+ * `away` names the workers that the file may use but that are not here. Their experts fall to the next owner, and
+ * their blocks to the next stage.
+ */
+export async function planFromFile(
+  problem: StageProblem,
+  path: string,
+  away: string[],
+  { stages: mayStage = true, cuts }: { stages?: boolean | undefined; cuts?: ChoiceOptions["cuts"] } = {},
+): Promise<Plan> {
+  checkCapacity(problem);
+  const names = [...problem.nodes.map(({ name }) => name), ...away];
+  const written = await loadYamlFile(expandHome(path), planFileFormat(problem.layout, names));
+  const used = new Set("stages" in written ? written.stages.map(({ node }) => node) : written.flat(2));
+  const without = names.filter((_, node) => node >= problem.nodes.length && used.has(node)).join(", ");
+  const reason = `As ${path} says${without && `, with other nodes standing in for ${without}`}.`;
+  if (!("stages" in written)) return fromOwners(problem, written, reason);
+  if (!mayStage) throw noStagesHere();
+  return fromStages(problem, written.stages, reason, cuts);
+}
+
+export function noStagesHere(): TitanError {
+  return new TitanError("invalid_input", "this command, with these options, cannot run a model in stages", {
+    hint: "Use --placement auto, layers or striped.",
+  });
 }

@@ -18,6 +18,7 @@ const storedPlan = z.object({
   kind: z.enum(PLANNED_KINDS),
   keys: z.array(z.string()),
   owners: z.array(z.array(z.array(z.int().min(0)).min(1))),
+  stages: z.array(z.object({ node: z.int().min(0), first: z.int().min(0), end: z.int().min(0) })).optional(),
 });
 
 const digest = (value: unknown): string =>
@@ -73,6 +74,6 @@ export class PlanHistory {
     const { layers } = this.#layout;
     const matches =
       data?.owners.length === layers.length && data.owners.every((e, at) => e.length === layers[at]?.expertCount);
-    return matches ? data : undefined;
+    return matches && (!data.stages || data.stages.at(-1)?.end === this.#layout.blockCount) ? data : undefined;
   }
 }

@@ -15,16 +15,16 @@ import { estimator, type Prediction, predict } from "./cost-model.js";
 import { dealExperts } from "./deal.js";
 import { type NodeFacts, type Problem, sum, type WireMode } from "./facts.js";
 import { minimumArenaBytes } from "./minimum-arena.js";
-import type { Placement } from "./placement.js";
+import type { Placement, Stage } from "./placement.js";
 import { type Decision, explain } from "./reason.js";
 import { addReplicas } from "./replicas.js";
 import type { Search } from "./search.js";
 import { type Owners, sharesOf } from "./shares.js";
 
 /** The speed that a plan may give up to send fewer experts. The cost model is no more exact than this. */
-const TOLERANCE = 0.05;
+export const TOLERANCE = 0.05;
 /** The same when only measurements and free memory have changed, since both are noisy. */
-const NOISE_TOLERANCE = 0.25;
+export const NOISE_TOLERANCE = 0.25;
 
 export interface PlanOptions {
   placement?: "auto" | PlannedKind | undefined;
@@ -36,6 +36,8 @@ export interface PlanOptions {
   wire?: WireMode | undefined;
   /** Bears only on the predictions, never on the choice. */
   promptTokens?: number | undefined;
+  /** Conversations at once. Decode speeds are their total. */
+  sequences?: number | undefined;
 }
 
 export interface PreviousPlan {
@@ -43,6 +45,8 @@ export interface PreviousPlan {
   /** The `key` of each node that `owners` counts. */
   keys: string[];
   owners: Owners;
+  /** If it had stages; its kind is then "layers", which has the same owners. */
+  stages?: Stage[] | undefined;
   /** Whether it was made for the same workers and options. */
   sameRequest: boolean;
 }
@@ -105,7 +109,7 @@ export function planPlacement(
   previous?: PreviousPlan,
 ): Plan {
   const { placement = "auto", capacity, replicas = 0, wire = "fast" } = options;
-  const problem: Problem = { layout, nodes, wire, capacity };
+  const problem: Problem = { layout, nodes, wire, capacity, sequences: options.sequences };
   const floorBytes = minimumArenaBytes(layout.layers);
   const forced = placement !== "auto" ? placement : options.localWorkers && nodes.length > 1 ? "striped" : undefined;
   checkCapacity(problem);

@@ -49,6 +49,7 @@ describe("a layout", () => {
     const tableBytes = 320 * 128 * 2;
     const layout = await readLayout(await generatedModel("olmoe", { layers: 2 }));
     expect(layout).toMatchObject({ inputOnlyBytes: tableBytes, outputBytes: tableBytes });
+    expect(layout.blockDenseBytes).toEqual(Array(2).fill((layout.denseBytes - 2 * tableBytes - 128 * 4) / 2));
   });
 
   test("leaves out blocks that only predict further tokens", () => {

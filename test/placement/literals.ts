@@ -22,6 +22,7 @@ export function paperModel({ layers = 48, experts = 128, k = 8, bytes = () => 2.
     denseBytes,
     inputOnlyBytes: 0,
     outputBytes: 0,
+    blockDenseBytes: Array(layers + 1).fill(denseBytes / (layers + 1)),
     expertBytes: expertLayers.reduce((sum, layer) => sum + experts * layer.bytesPerExpert, 0),
     kvBytesPerToken: 98_304,
     layers: expertLayers,
@@ -30,7 +31,7 @@ export function paperModel({ layers = 48, experts = 128, k = 8, bytes = () => 2.
 
 export function node(name, budgetBytes, rest = {}) {
   const alone = { key: name, machine: name, machineShare: 1, cpuThreads: 0, storeBytes: Number.POSITIVE_INFINITY };
-  return { ...ASSUMED_RATES, ...alone, name, budgetBytes, ...rest };
+  return { ...ASSUMED_RATES, ...alone, name, budgetBytes, roomBytes: budgetBytes, ...rest };
 }
 
 export function asPrevious(layout, nodes, plan, sameRequest = false) {

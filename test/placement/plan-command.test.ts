@@ -79,6 +79,19 @@ test("saves a plan with replicas, and reads the same plan back", async () => {
   expect(existsSync(titanHome("plans"))).toBe(false);
 });
 
+test("shows forced stages, for several requests at once, and saves them", async () => {
+  const path = join(scratchDir(), "stages.yaml");
+  const args = [model, "--paper", ...wishlist, "--nodes", "studio", "--placement"];
+  const busy = await planned([...args, "stages", "--concurrency", 4, "-o", path]);
+  expect(busy.stages).toMatchObject([
+    { node: "studio", first: 0 },
+    { node: "coordinator", end: 4 },
+  ]);
+  const { stdout } = await titan(["plan", ...args, path]);
+  expect(stdout).toMatch(/^Blocks: studio 0.*, coordinator /m);
+  expect(busy.predicted.gen_tps).toBeGreaterThan(2 * Number(/Predicted: ([\d.]+)/.exec(stdout)[1]));
+});
+
 test("plans for a model on the hub from its header alone", async () => {
   const file = readFileSync(await generatedModel("olmoe", { experts: 64, hidden: 512 }));
   const commit = "c".repeat(40);

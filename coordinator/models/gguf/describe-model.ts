@@ -96,6 +96,10 @@ export function describeModel(
     ),
     outputBytes: output?.bytes ?? 0,
     composesAccents: composesAccents(metadata),
+    blockDenseBytes: blocks.map((block, index) => {
+      const { expertCount = 0, bytesPerExpert = 0 } = layers.find((layer) => layer.index === index) ?? {};
+      return totalBytes([...block.values()]) - expertCount * bytesPerExpert;
+    }),
     expertBytes,
     kvBytesPerToken: kvBytesPerToken(get, blocks),
     layers,

@@ -1,0 +1,112 @@
+import { TitanError } from "../../core/errors.js";
+import type { ModelLayout } from "../models/layout.js";
+import type { PlannedKind } from "./candidates.js";
+import { predict } from "./cost-model.js";
+import {
+  NOISE_TOLERANCE,
+  type Plan,
+  type PlanOptions,
+  type PreviousPlan,
+  planPlacement,
+  TOLERANCE,
+} from "./plan-placement.js";
+import { chooseStages, previousStages, stagedPlan, stagesDoNotFit } from "./plan-stages.js";
+import { explainStages } from "./reason.js";
+import { predictStages } from "./stage-cost.js";
+import type { StageProblem } from "./stage-memory.js";
+
+/** The block numbers at which an architecture may be cut, the block count included; and if at none, why. */
+export type Cuts = () => Promise<{ allowed: number[]; refusal?: string | undefined }>;
+
+export interface ChoiceOptions extends Pick<PlanOptions, "localWorkers" | "replicas"> {
+  placement: "auto" | PlannedKind | "stages";
+  /** Whether stages are an alternative to the other kinds. */
+  stages: boolean;
+  /** Asked only if stages are forced or would win. Without it, any cut will do. */
+  cuts?: Cuts | undefined;
+}
+
+/** Undefined means any block. Throws if the model cannot be cut at all. */
+export async function requireCuts({ architecture }: ModelLayout, cuts?: Cuts): Promise<number[] | undefined> {
+  const { allowed, refusal = "it has no place for a cut" } = (await cuts?.()) ?? {};
+  if (allowed?.length !== 0) return allowed;
+  throw new TitanError("unsupported", `${architecture} cannot be cut into stages: ${refusal}`, {
+    hint: "Use --placement auto, layers or striped.",
+  });
+}
+
+function checkForced({ layout, nodes }: StageProblem, options: ChoiceOptions, places: number): void {
+  const refusal = (message: string, hint: string): TitanError => new TitanError("invalid_input", message, { hint });
+  if (nodes.length === 1) {
+    const hint = "Start the cluster's workers with `titan up`, or pass --local-workers N.";
+    throw refusal("--placement stages needs a worker, and none is available", hint);
+  }
+  if (options.replicas) throw refusal("stages have no replicas", "Leave --replicas out, or choose another placement.");
+  const most = Math.min(places, layout.layers.length);
+  if (nodes.length - 1 > most) {
+    throw refusal(`this model makes stages for at most ${most} workers, not ${nodes.length - 1}`, "Use fewer workers.");
+  }
+}
+
+/** Weighs pipeline stages against the best way to shard experts. */
+export async function choosePlan(
+  problem: StageProblem,
+  options: ChoiceOptions,
+  previous?: PreviousPlan,
+): Promise<Plan> {
+  const { layout, nodes, capacity, wire, promptTokens, sequences } = problem;
+  const { placement, localWorkers = false, replicas } = options;
+  const wasStaged = previous?.stages !== undefined;
+  const sharded = planPlacement(
+    layout,
+    nodes,
+    {
+      capacity,
+      wire,
+      promptTokens,
+      sequences,
+      replicas,
+      localWorkers,
+      ...(placement === "stages" ? { placement: "auto", localWorkers: false } : { placement }),
+    },
+    previous && { ...previous, sameRequest: previous.sameRequest && !wasStaged },
+  );
+  const forcing = { everyWorker: true, even: localWorkers || capacity !== undefined, previous };
+  const beside = (plan: Plan): Plan => ({ ...plan, alternatives: [...sharded.alternatives, ...plan.alternatives] });
+
+  if (placement === "stages") {
+    const allowed = await requireCuts(layout, options.cuts);
+    checkForced(problem, options, allowed?.length ?? layout.blockCount);
+    const stages = chooseStages(problem, { ...forcing, allowed });
+    if (!stages) throw stagesDoNotFit("the model cannot be cut into a stage for each worker");
+    return beside(stagedPlan(problem, stages, explainStages(stages, "--placement asks for it")));
+  }
+  if (!options.stages || nodes.length === 1 || replicas) return sharded;
+
+  if (placement === "auto" && !localWorkers) {
+    // The plan in use has the benefit of the doubt. Otherwise a tie goes to one machine, and next to stages.
+    const doubt = 1 - (previous?.sameRequest ? NOISE_TOLERANCE : TOLERANCE);
+    const favoured = wasStaged ? previousStages(nodes, previous) : !previous?.sameRequest && sharded.kind !== "local";
+    // The prompt's length must not change the choice.
+    const usual = { ...problem, promptTokens: undefined };
+    const bar = predict(usual, sharded).decodeTokensPerSec * (favoured ? (wasStaged ? doubt : 1) : 1 / doubt);
+    const winner = (allowed?: number[]) => {
+      const stages = chooseStages(problem, { everyWorker: false, even: false, allowed, previous });
+      return stages && predictStages(usual, stages).decodeTokensPerSec >= bar ? stages : undefined;
+    };
+    const hoped = winner();
+    const cuts = hoped && (await options.cuts?.());
+    if (cuts?.allowed.length === 0) return sharded;
+    const stages = cuts ? winner(cuts.allowed) : hoped;
+    if (stages) {
+      const plan = stagedPlan(problem, stages, "");
+      return beside({ ...plan, reason: explainStages(stages, { prediction: plan.prediction, other: sharded }) });
+    }
+  }
+  const ifForced = chooseStages(problem, forcing);
+  if (!ifForced) return sharded;
+  return {
+    ...sharded,
+    alternatives: [...sharded.alternatives, { kind: "stages", prediction: predictStages(problem, ifForced) }],
+  };
+}

@@ -1,0 +1,79 @@
+import { type Prediction, predictShares } from "./cost-model.js";
+import { DEFAULT_PROMPT_TOKENS, type NodeFacts, type Problem, sum } from "./facts.js";
+import { callMs } from "./layer-cost.js";
+import type { Stage } from "./placement.js";
+import { stageLayout } from "./stage-memory.js";
+
+/** Prefill's micro-batches overlap across stages. They are larger where each one reads experts from disk again. */
+const BATCH_ROWS = { resident: 128, streaming: 512 };
+
+export interface BudgetedStage extends Stage {
+  /** Memory for its experts. */
+  budgetBytes: number;
+  /** Whether llama.cpp holds them, with no slot cache. */
+  whole: boolean;
+}
+
+/** The rows go out and come back in f32, and one row of embeddings goes with them. */
+export const stageWireBytes = ({ layout }: Problem, rows: number): number => 4 * layout.width * (2 * rows + 1);
+
+/** For batches that follow each other through stages which take `workMs`: one's way through, and the gap between two. */
+function flow(problem: Problem, stages: Stage[], workMs: number[], rows: number): { throughMs: number; gapMs: number } {
+  const facts = stages.map(({ node }) => problem.nodes[node] as NodeFacts);
+  const tripMs = facts.map((own, at) => (stages[at]?.node ? callMs(own, stageWireBytes(problem, rows)) : 0));
+  const machineMs = facts.map(({ machine }) =>
+    sum(facts.map((other, at) => (other.machine === machine ? (workMs[at] ?? 0) * other.machineShare : 0))),
+  );
+  return { throughMs: sum(workMs) + sum(tripMs), gapMs: Math.max(...workMs, ...machineMs) };
+}
+
+/** Prices each stage as a model that runs alone on its node, and joins them into a pipeline. */
+export function predictStages(problem: Problem, stages: BudgetedStage[]): Prediction {
+  const { layout, nodes, sequences = 1, promptTokens = DEFAULT_PROMPT_TOKENS } = problem;
+  const groups = Math.min(sequences, stages.length);
+  const groupRows = sequences / groups;
+  const batchRows = stages.every(({ whole }) => whole) ? BATCH_ROWS.resident : BATCH_ROWS.streaming;
+  const batches = Math.ceil(promptTokens / batchRows);
+  const rows = promptTokens / batches;
+  const parts = stages.map((stage) => {
+    const part = stageLayout(layout, stage);
+    const alone = {
+      ...problem,
+      layout: part,
+      nodes: [nodes[stage.node] as NodeFacts],
+      sequences: groupRows,
+      batchRows,
+    };
+    const own = [1];
+    const memory = { whole: part.layers.map(() => stage.whole), arenaBytes: [stage.budgetBytes] };
+    const usedBytes = sum(part.layers.map((layer) => layer.expertsUsed * layer.bytesPerExpert));
+    return {
+      ...stage,
+      usedBytes,
+      ...predictShares(
+        alone,
+        part.layers.map(() => own),
+        memory,
+      ),
+    };
+  });
+  const decodeMs = parts.map((part) => (1000 * groupRows) / part.decodeTokensPerSec);
+  const prefillMs = parts.map((part) => (1000 * rows) / part.prefillTokensPerSec);
+  const decode = flow(problem, stages, decodeMs, groupRows);
+  const prefill = flow(problem, stages, prefillMs, rows);
+  const cached = parts.filter(({ whole }) => !whole);
+  const missedBytes = sum(cached.map(({ usedBytes, hitRate }) => usedBytes * (1 - hitRate)));
+  const trips = (stages.length - 1) / groupRows;
+  return {
+    decodeTokensPerSec: (1000 * sequences) / Math.max(decode.throughMs, groups * decode.gapMs),
+    prefillTokensPerSec: (1000 * promptTokens) / (prefill.throughMs + (batches - 1) * prefill.gapMs),
+    hitRate: 1 - missedBytes / (sum(cached.map(({ usedBytes }) => usedBytes)) || 1),
+    diskBytesPerToken: sum(parts.map((part) => part.diskBytesPerToken)),
+    wireBytesPerToken: trips * stageWireBytes(problem, groupRows),
+    roundTripsPerToken: trips,
+    nodes: nodes.map((_, node) => {
+      const { usedBytes = 0, hitRate = 1, diskBytesPerToken = 0 } = parts.find((part) => part.node === node) ?? {};
+      return { workShare: usedBytes / sum(parts.map((part) => part.usedBytes)), hitRate, diskBytesPerToken };
+    }),
+  };
+}

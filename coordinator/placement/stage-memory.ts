@@ -1,0 +1,85 @@
+import type { ModelLayout } from "../models/layout.js";
+import { layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
+import { minimumArenaBytes } from "./minimum-arena.js";
+import type { Stage } from "./placement.js";
+
+/** Hybrid models keep more KV cache in some blocks than in others, and the layout has only the total. */
+const KV_MARGIN = 1.25;
+
+export interface StageProblem extends Problem {
+  /** The KV cache's length, for all sequences together. */
+  contextTokens: number;
+}
+
+/** The weights of a range of blocks. */
+export interface StageSize {
+  blocks: number;
+  denseBytes: number;
+  expertBytes: number;
+  /** The experts that one token uses, and those that `--capacity` has slots for. */
+  usedBytes: number;
+  slotBytes: number;
+}
+
+export type Sizer = (first: number, end: number) => StageSize;
+
+export function sizer({ layout, capacity = Number.POSITIVE_INFINITY }: Problem): Sizer {
+  const upTo = Array.from({ length: layout.blockCount + 1 }, (_, end) => {
+    const layers = layout.layers.filter(({ index }) => index < end);
+    return {
+      dense: sum(layout.blockDenseBytes.slice(0, end)),
+      experts: sum(layers.map(layerBytes)),
+      used: sum(layers.map((layer) => layer.expertsUsed * layer.bytesPerExpert)),
+      slots: sum(layers.map((layer) => Math.min(capacity, layer.expertCount) * layer.bytesPerExpert)),
+    };
+  });
+  return (first, end) => {
+    const between = (key: keyof (typeof upTo)[0]): number => (upTo[end]?.[key] ?? 0) - (upTo[first]?.[key] ?? 0);
+    return {
+      blocks: end - first,
+      denseBytes: between("dense"),
+      expertBytes: between("experts"),
+      usedBytes: between("used"),
+      slotBytes: between("slots"),
+    };
+  };
+}
+
+/** What a worker's stage takes beside its experts. The coordinator has set aside the whole model's. */
+export function stageOverheadBytes({ layout, contextTokens }: StageProblem, size: StageSize): number {
+  return Math.ceil(
+    size.denseBytes + (KV_MARGIN * contextTokens * layout.kvBytesPerToken * size.blocks) / layout.blockCount,
+  );
+}
+
+/** A node's memory for a stage's experts, or undefined if it cannot take that stage. */
+export type StageBudget = (node: number, size: StageSize) => number | undefined;
+
+export function stageBudget(problem: StageProblem): StageBudget {
+  const floorBytes = minimumArenaBytes(problem.layout.layers);
+  return (node, size) => {
+    const { budgetBytes, roomBytes, storeBytes } = problem.nodes[node] as NodeFacts;
+    if (node > 0 && (size.expertBytes === 0 || size.denseBytes + size.expertBytes > storeBytes)) return undefined;
+    const limitBytes = node === 0 ? budgetBytes : Math.min(budgetBytes, roomBytes - stageOverheadBytes(problem, size));
+    if (size.slotBytes <= limitBytes) return size.slotBytes;
+    return problem.capacity === undefined && limitBytes >= floorBytes ? limitBytes : undefined;
+  };
+}
+
+/** A stage as a model of its own. Only the coordinator's has the head. */
+export function stageLayout(layout: ModelLayout, { node, first, end }: Stage): ModelLayout {
+  const layers = layout.layers.filter(({ index }) => index >= first && index < end);
+  const blockDenseBytes = layout.blockDenseBytes.slice(first, end);
+  const outputBytes = node === 0 ? layout.outputBytes : 0;
+  return {
+    ...layout,
+    layers,
+    blockCount: end - first,
+    blockDenseBytes,
+    denseBytes: sum(blockDenseBytes) + outputBytes,
+    inputOnlyBytes: 0,
+    outputBytes,
+    expertBytes: sum(layers.map(layerBytes)),
+    kvBytesPerToken: (layout.kvBytesPerToken * (end - first)) / layout.blockCount,
+  };
+}
