@@ -35,7 +35,7 @@ export interface AnswerContext {
 export async function answer(context: AnswerContext, prepared: Prepared, options: AnswerOptions): Promise<Answer> {
   const { vocabulary, scheduler, label, signal } = context;
   const { maxTokens, ignoreEnd, stops = [], onDelta } = options;
-  const { tokens: prompt, constraint, syntax, visibleTokens } = prepared;
+  const { tokens: prompt, constraint, syntax, spellings } = prepared;
   const odds: TokenOdds[][] = [];
   const report = onDelta && ((delta: Delta): void => onDelta(delta, odds.splice(0)));
   const parser = syntax && vocabulary.answerParser(syntax);
@@ -49,7 +49,7 @@ export async function answer(context: AnswerContext, prepared: Prepared, options
     else if (more) report?.({ kind: "content", text: more });
   };
   const onToken = (token: number, tokenOdds: TokenOdds[]): "stop" | undefined => {
-    const piece = vocabulary.piece(token, visibleTokens.includes(token));
+    const piece = spellings[token] ? Buffer.from(spellings[token]) : vocabulary.piece(token);
     if (tokenOdds.length > 0) odds.push(tokenOdds);
     if (stops.length > 0) pieces.push(piece);
     take(stream.push(piece));

@@ -3,10 +3,19 @@ import type { Job } from "./job.js";
 import type { Pacer } from "./pacer.js";
 import type { Sequence } from "./sequences.js";
 
-export interface Share {
+interface Share {
   job: Job;
   /** The next of its pending tokens. */
   count: number;
+}
+
+export interface Batch {
+  shares: Share[];
+  /** All its tokens, and those of them that belong to prompts. */
+  tokens: number;
+  promptTokens: number;
+  /** The answers that were under way, in this lane or another. */
+  answers: number;
 }
 
 /** The oldest prompt is sure of half the budget. The rest goes to the shortest, so that none waits for a long one. */
@@ -21,14 +30,22 @@ function sharePrompts(prompts: Job[], budget: number): Share[] {
   return shares.filter(({ count }) => count > 0);
 }
 
-/** What the next step computes: a token of every answer, and some of the prompts. `running` is oldest first. */
-export function planBatch(running: Job[], pacer: Pacer): Share[] {
+/** What the next step computes: a token of each answer in its lane, and some of the prompts. `running` is oldest first. */
+export function planBatch(running: Job[], pacer: Pacer, lanes: number): Batch {
   const active = running.filter(({ paused, ended }) => !paused && !ended);
-  const suspect = active.find((job) => job.suspect);
+  const suspect = active.find((job) => job.suspect && !job.stepping);
   const jobs = suspect ? [suspect] : active;
-  const answers = jobs.filter(({ decoding }) => decoding).map((job) => ({ job, count: 1 }));
-  const prompts = jobs.filter(({ decoding }) => !decoding);
-  return [...answers, ...sharePrompts(prompts, pacer.promptBudget(answers.length))];
+  const answers = jobs.filter(({ decoding }) => decoding);
+  const nextTokens = answers
+    .filter(({ stepping }) => !stepping)
+    .sort((a, b) => a.steppedAtMs - b.steppedAtMs)
+    .slice(0, Math.ceil(answers.length / lanes))
+    .map((job) => ({ job, count: 1 }));
+  const reading = jobs.filter(({ decoding, stepping }) => !decoding && !stepping);
+  const prompts = sharePrompts(reading, pacer.promptBudget(answers.length));
+  const promptTokens = prompts.reduce((sum, { count }) => sum + count, 0);
+  const tokens = nextTokens.length + promptTokens;
+  return { shares: [...nextTokens, ...prompts], tokens, promptTokens, answers: answers.length };
 }
 
 export function entryOf({ job, count }: Share): StepEntry {

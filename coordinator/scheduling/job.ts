@@ -49,6 +49,9 @@ export class Job {
   paused = false;
   /** Its last step failed, so the next is its own, to find out whose fault that was. */
   suspect = false;
+  /** Whether it is in a step that is in flight, and when its last one ended. */
+  stepping = false;
+  steppedAtMs = 0;
   ended = false;
   #admittedAtMs = 0;
   #firstTokenAtMs: number | undefined;

@@ -35,7 +35,7 @@ export class Room {
     return Math.min(shared, job.tokens.length - 1) > Math.max(common, WORTH_SHARING);
   }
 
-  /** Frees room for a step, and says whether the step still stands. If not, a job has been paused or cut back. */
+  /** Frees room for more tokens. If that takes pausing a job, it says false, and the step must be planned anew. */
   async clear(tokens: number, running: Job[]): Promise<boolean> {
     const sequences = this.#sequences;
     const lacking = (): number => sequences.usedCells + tokens - this.#contextTokens;
@@ -47,9 +47,9 @@ export class Room {
         await cutBack(idle);
         continue;
       }
-      const youngest = running.findLast((job) => !job.paused || job.sequence?.tokens.length) as Job;
+      const youngest = running.findLast((job) => !job.paused || job.stepping || job.sequence?.tokens.length) as Job;
       youngest.paused = true;
-      await cutBack(youngest.sequence as Sequence);
+      if (!youngest.stepping) await cutBack(youngest.sequence as Sequence);
       return false;
     }
     return true;

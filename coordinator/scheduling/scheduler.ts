@@ -1,11 +1,10 @@
-import { setImmediate } from "node:timers/promises";
 import { TitanError, toTitanError } from "../../core/errors.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import { checkFits } from "../inference/prompt.js";
-import { usageSince } from "../inference/usage.js";
-import { entryOf, planBatch, type Share } from "./batch.js";
+import { planBatch } from "./batch.js";
 import { Job, type JobRequest, type JobResult } from "./job.js";
+import { type Landed, Lanes } from "./lanes.js";
 import { Pacer } from "./pacer.js";
 import { Room } from "./room.js";
 import { type Sequence, Sequences } from "./sequences.js";
@@ -20,10 +19,10 @@ export class Scheduler {
   readonly #sequences: Sequences;
   readonly #room: Room;
   readonly #pacer: Pacer;
+  readonly #lanes: Lanes;
   /** Both are oldest first. */
   #queued: Job[] = [];
   #running: Job[] = [];
-  #step: { shares: Share[]; controller: AbortController } | undefined;
   #looping = false;
 
   constructor(model: LoadedModel) {
@@ -32,6 +31,7 @@ export class Scheduler {
     this.#sequences = new Sequences(model.engine, sequences);
     this.#room = new Room(this.#sequences, contextTokens);
     this.#pacer = new Pacer(chunkTokens);
+    this.#lanes = new Lanes(model);
   }
 
   /** The jobs that have not ended, the running ones first. */
@@ -54,11 +54,12 @@ export class Scheduler {
     const job = new Job(request);
     const leave = (): void => {
       job.fail(signal?.reason);
-      if (this.#step?.shares.every((share) => share.job.ended)) this.#step.controller.abort();
+      this.#lanes.cancelAbandoned();
     };
     signal?.addEventListener("abort", leave);
     this.#queued.push(job);
-    if (!this.#looping) void this.#loop();
+    if (this.#looping) this.#lanes.wake();
+    else void this.#loop();
     return job.result.finally(() => signal?.removeEventListener("abort", leave));
   }
 
@@ -66,25 +67,34 @@ export class Scheduler {
     this.#looping = true;
     while (this.#sweep()) {
       try {
-        await this.#admit();
-        const shares = planBatch(this.#running, this.#pacer);
-        const tokens = shares.reduce((sum, { count }) => sum + count, 0);
-        if (tokens > 0 && (await this.#room.clear(tokens, this.#running))) {
-          // Node takes an addon's results ahead of sockets and timers, so quick steps alone would starve those.
-          await Promise.all([this.#run(shares), setImmediate()]);
-        }
+        const landed = this.#lanes.take();
+        if (landed) await this.#record(landed);
+        else if (!(await this.#launch())) await this.#lanes.wait();
       } catch (error) {
         // Only the engine's bookkeeping throws here, and then it can serve nobody.
         for (const job of this.jobs) job.fail(toTitanError(error));
+        await this.#lanes.wait();
       }
     }
     this.#looping = false;
   }
 
+  /** Starts a step, if there is a free lane and work for it. */
+  async #launch(): Promise<boolean> {
+    if (!this.#lanes.hasRoom) return false;
+    await this.#admit();
+    const batch = planBatch(this.#running, this.#pacer, this.#model.lanes);
+    if (batch.tokens === 0 || !(await this.#room.clear(batch.tokens + this.#lanes.tokens, this.#running))) return false;
+    this.#lanes.launch(batch);
+    this.#lanes.cancelAbandoned();
+    return true;
+  }
+
   /** Drops the jobs that have ended, and says whether any is left. */
   #sweep(): boolean {
-    for (const job of this.#running) if (job.ended) this.#sequences.release(job.sequence as Sequence);
-    this.#running = this.#running.filter(({ ended }) => !ended);
+    const isOver = ({ ended, stepping }: Job): boolean => ended && !stepping;
+    for (const job of this.#running.filter(isOver)) this.#sequences.release(job.sequence as Sequence);
+    this.#running = this.#running.filter((job) => !isOver(job));
     this.#queued = this.#queued.filter(({ ended }) => !ended);
     return this.#running.length + this.#queued.length > 0;
   }
@@ -111,31 +121,20 @@ export class Scheduler {
     }
   }
 
-  async #run(shares: Share[]): Promise<void> {
-    if (shares.some(({ job }) => job.ended)) return;
-    const entries = shares.map(entryOf);
-    const answers = shares.filter(({ job }) => job.decoding).length;
-    const promptTokens = shares.reduce((sum, { count }) => sum + count, 0) - answers;
-    const before = this.#model.usage();
-    let result: StepResult;
-    this.#step = { shares, controller: new AbortController() };
-    try {
-      result = await this.#model.step(entries, { signal: this.#step.controller.signal });
-    } catch (error) {
-      return await this.#recover(shares, error);
-    } finally {
-      this.#step = undefined;
-    }
-    const usage = usageSince(this.#model.usage(), before);
+  async #record(landed: Landed): Promise<void> {
+    const { shares, promptTokens, answers } = landed.batch;
+    const jobs = shares.map(({ job }) => job);
+    if ("error" in landed) return this.#recover(jobs, landed.error);
+    const { entries, result, usage } = landed;
     const diskWaitMs = Math.max(...usage.nodes.map(({ stallMs }) => stallMs));
-    this.#pacer.record({ promptTokens, answers, elapsedMs: usage.stepMs, diskWaitMs });
+    this.#pacer.record({ promptTokens, answers, elapsedMs: result.elapsedMs, diskWaitMs });
     this.tally.addStep(promptTokens, usage);
-    for (const [at, { job }] of shares.entries()) this.#advance(job, entries[at] as StepEntry, result, at);
+    for (const [at, job] of jobs.entries()) this.#advance(job, entries[at] as StepEntry, result, at);
   }
 
   /** A job fails only in a step of its own, and only at the second try. */
-  async #recover(shares: Share[], error: unknown): Promise<void> {
-    for (const { job } of shares) {
+  async #recover(jobs: Job[], error: unknown): Promise<void> {
+    for (const job of jobs) {
       if (job.suspect) job.fail(toTitanError(error));
       job.suspect = true;
       const sequence = job.sequence as Sequence;

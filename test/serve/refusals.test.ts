@@ -37,7 +37,13 @@ test.each([
   ["a deep schema", withSchema(nested(200)), 400, "too_deep", /100/],
   ["a large schema", withSchema({ enum: Array(50_000).fill("choice") }), 400, "schema_too_large", /256 KiB/],
   ["a schema that refers elsewhere", withSchema({ $ref: "other.json" }), 400, "invalid_input", /other\.json/],
-  ["a schema that is part of itself", selfMade({ allOf: [self] }), 400, "invalid_input"],
+  [
+    "a schema that is part of itself",
+    withSchema({ allOf: [self], $defs: { self } }),
+    400,
+    "invalid_input",
+    /too complex/,
+  ],
   [
     "a schema with endless readings",
     selfMade({ anyOf: [1, 2].map((minItems) => ({ items: self, minItems })) }),

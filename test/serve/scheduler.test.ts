@@ -56,7 +56,33 @@ async function eachAlone(requests, on = model) {
   return answers;
 }
 
+/** The model with more lanes, as pipeline stages give it. It notes the size of each step and how many overlap. */
+function withLanes(own, lanes) {
+  const busy = new Set();
+  const seen = { sizes: [], flying: 0, most: 0 };
+  const step = async (entries) => {
+    for (const { sequence } of entries) expect(busy.size).toBeLessThan(busy.add(sequence).size);
+    seen.sizes.push(entries.length);
+    seen.most = Math.max(seen.most, ++seen.flying);
+    const result = await own.step(entries);
+    seen.flying--;
+    for (const { sequence } of entries) busy.delete(sequence);
+    return result;
+  };
+  return { engine: own.engine, plan: own.plan, usage: () => own.usage(), lanes, step, seen };
+}
+
 describe("batching", () => {
+  test("with several lanes, the answers split evenly into steps that overlap", async () => {
+    const requests = Array.from({ length: 6 }, (_, at) => [promptOf(at, 3 + at), 12]);
+    const expected = await eachAlone(requests);
+    const staged = withLanes(model, 3);
+    const scheduler = await emptied(staged);
+    const answers = await Promise.all(requests.map((request) => answer(scheduler, ...request)));
+    expect([staged.seen.most, staged.seen.sizes.slice(1, 25)]).toEqual([3, Array(24).fill(2)]);
+    for (const [at, each] of answers.entries()) expectSameAnswer(each, expected[at]);
+  });
+
   test("eight requests share steps, and each gets the answer that it gets alone", async () => {
     const requests = Array.from({ length: 8 }, (_, at) => [promptOf(at, 3 + at), 24]);
     const expected = await eachAlone(requests);
@@ -138,31 +164,27 @@ describe("faults", () => {
   });
 });
 
-test.each(["qwen3moe", "lfm2moe", "gpt-oss"])(
-  "%s: jobs that outgrow the context together all end right",
-  async (form) => {
-    const own = await load(form, 256);
-    const job = fc.tuple(
-      fc.nat(1),
-      fc.nat(120),
-      fc.nat(9),
-      fc.integer({ min: 1, max: 60 }),
-      fc.constantFrom(1, 9, 500),
-    );
-    const property = fc.asyncProperty(fc.array(job, { minLength: 5, maxLength: 5 }), async (jobs) => {
-      const requests = jobs.map(([chat, shared, seed, length, maxTokens]) => [
-        [...promptOf(chat, shared), ...promptOf(seed + 2, length)],
-        maxTokens,
-      ]);
-      requests.unshift([promptOf(20, 2), 150], [promptOf(21, 2), 120]);
-      const expected = await eachAlone(requests, own);
-      const scheduler = await emptied(own);
-      const answers = await Promise.all(requests.map((request) => answer(scheduler, ...request)));
-      for (const [at, each] of answers.entries()) expectSameAnswer(each, expected[at]);
-      expect(scheduler.heldTokens).toBeLessThanOrEqual(256);
-    });
-    await fc
-      .assert(property, { seed: 8, numRuns: Number(process.env.RUNS ?? 1), endOnFailure: true })
-      .finally(() => own.close());
-  },
-);
+test.each([
+  ["qwen3moe", 1],
+  ["qwen3moe", 3],
+  ["lfm2moe", 2],
+  ["gpt-oss", 1],
+])("%s in %i lanes: jobs that outgrow the context together all end right", async (form, lanes) => {
+  const own = await load(form, 256);
+  const job = fc.tuple(fc.nat(1), fc.nat(120), fc.nat(9), fc.integer({ min: 1, max: 60 }), fc.constantFrom(1, 9, 500));
+  const property = fc.asyncProperty(fc.array(job, { minLength: 5, maxLength: 5 }), async (jobs) => {
+    const requests = jobs.map(([chat, shared, seed, length, maxTokens]) => [
+      [...promptOf(chat, shared), ...promptOf(seed + 2, length)],
+      maxTokens,
+    ]);
+    requests.unshift([promptOf(20, 2), 150], [promptOf(21, 2), 120]);
+    const expected = await eachAlone(requests, own);
+    const scheduler = await emptied(withLanes(own, lanes));
+    const answers = await Promise.all(requests.map((request) => answer(scheduler, ...request)));
+    for (const [at, each] of answers.entries()) expectSameAnswer(each, expected[at]);
+    expect(scheduler.heldTokens).toBeLessThanOrEqual(256);
+  });
+  await fc
+    .assert(property, { seed: 8, numRuns: Number(process.env.RUNS ?? 1), endOnFailure: true })
+    .finally(() => own.close());
+});

@@ -11,10 +11,13 @@ export interface CallForm {
   jinja: string;
   write(calls: string[]): string;
   result(content: string): ChatMessage;
+  /** A control token that the model may write in place of `CALL_TAG`. */
+  synonym?: string;
   /** Absent if the model's template describes the tools itself. */
   describe?(tools: Tool[]): string;
 }
 
+export const CALL_TAG = "<tool_call>";
 const JINJA_CALL = '{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}';
 
 /** Most open models have seen this one. */
@@ -27,16 +30,17 @@ const TAGGED: CallForm = {
     'For each call, write:\n<tool_call>\n{"name": <the name>, "arguments": <a JSON object>}\n</tool_call>',
 };
 
-/** Granite 3's template asks for this one, but cannot write it. */
+/** Granite 3's template asks for this one, but cannot write it. Granite 3.1 spells the tag out. */
 const LISTED: CallForm = {
-  jinja: `<|tool_call|>[{% for call in message.tool_calls %}${JINJA_CALL}{% if not loop.last %}, {% endif %}{% endfor %}]`,
-  write: (calls) => `<|tool_call|>[${calls.join(", ")}]`,
+  synonym: "<|tool_call|>",
+  jinja: `<tool_call>[{% for call in message.tool_calls %}${JINJA_CALL}{% if not loop.last %}, {% endif %}{% endfor %}]`,
+  write: (calls) => `<tool_call>[${calls.join(", ")}]`,
   result: (content) => ({ role: "tool_response", content }),
 };
 
 /** `opening` is what the model's template makes of the tools and one empty message. */
 export function callFormFor(opening: string): CallForm {
-  return opening.includes("<|tool_call|>") ? LISTED : TAGGED;
+  return opening.includes(LISTED.synonym as string) ? LISTED : TAGGED;
 }
 
 export function templateOf({ jinja }: CallForm): string {

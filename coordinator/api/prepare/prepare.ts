@@ -32,12 +32,11 @@ function ownGrammar(grammar: string): Constraint {
 async function prepareInput(vocabulary: Vocabulary, task: Task, settings: PrepareSettings): Promise<Prepared> {
   const { input, schema, countOnly } = task;
   const room = countOnly ? Infinity : settings.contextTokens;
-  if (typeof input === "string")
-    return { tokens: await tokenize(vocabulary, input, room), stops: [], visibleTokens: [] };
+  if (typeof input === "string") return { tokens: await tokenize(vocabulary, input, room), stops: [], spellings: {} };
   if (Array.isArray(input)) {
     const stray = input.find((token) => token >= vocabulary.vocabularySize());
     if (stray !== undefined) throw new TitanError("invalid_input", `this model has no token ${stray}`);
-    return { tokens: input, stops: [], visibleTokens: [] };
+    return { tokens: input, stops: [], spellings: {} };
   }
   const { prompt, constraint, ...chat } = await renderChat(vocabulary, input, schema, settings.template);
   if (!constraint.grammar && (schema || !["auto", "none"].includes(input.toolChoice as string))) {

@@ -1,9 +1,11 @@
 import { TitanError } from "../../../core/errors.js";
 import type { ChatOptions, RenderedChat, Vocabulary } from "../../../native/chat.js";
-import { callFormFor, spellOutCalls, templateOf } from "./borrowed-calls.js";
-import type { Chat, ChatMessage } from "./task.js";
+import { CALL_TAG, callFormFor, spellOutCalls, templateOf } from "./borrowed-calls.js";
+import type { Chat, ChatMessage, Prepared } from "./task.js";
 
 const ONE_MESSAGE = JSON.stringify([{ role: "user", content: "Hello" }]);
+
+type Rendered = RenderedChat & Pick<Prepared, "spellings">;
 
 /** Half of a surrogate pair is valid in JSON but not in UTF-8. Clients leave them when they cut text short. */
 export function toJson(value: unknown): string {
@@ -44,16 +46,42 @@ function withToolNames(messages: ChatMessage[]): ChatMessage[] {
   );
 }
 
+/**
+ * llama.cpp's grammars are looser than the APIs in two ways. A required call may follow any text, which a small model
+ * may never get past, and some forms allow several calls where only one was asked for.
+ */
+function tighten(grammar: string, { toolChoice, parallelCalls }: ChatOptions): string {
+  const preamble = /^(root ::= .*) until-\d+\??(?=(?: space)? tool-call)/m;
+  const atOnce = toolChoice === "required" ? grammar.replace(preamble, "$1") : grammar;
+  return parallelCalls ? atOnce : atOnce.replace(/^(tool-calls ::= \(.*\))\+$/m, "$1");
+}
+
+async function apply(vocabulary: Vocabulary, messagesJson: string, options: ChatOptions): Promise<Rendered> {
+  const chat = await vocabulary.applyChatTemplate(messagesJson, options);
+  chat.constraint.grammar = tighten(chat.constraint.grammar, options);
+  const names = chat.visibleTokens.map((token) => [token, vocabulary.piece(token, true).toString()]);
+  return { ...chat, spellings: Object.fromEntries(names) };
+}
+
+/** The grammar takes either, and the parser sees only the tag. */
+async function allowSynonym(vocabulary: Vocabulary, { constraint, spellings }: Rendered, name: string): Promise<void> {
+  const token = (await vocabulary.tokenize(name)).at(-1) as number;
+  if (vocabulary.piece(token, true).toString() !== name) return;
+  spellings[token] = CALL_TAG;
+  constraint.grammar = constraint.grammar.replace(`::= "${CALL_TAG}"`, `::= ("${CALL_TAG}" | "${name}")`);
+  constraint.triggers.push(...constraint.triggers.slice(0, 1).map((trigger) => ({ ...trigger, value: name })));
+}
+
 /** Applies the model's chat template, or `template`. One that has no form for tool calls borrows one. */
 export async function renderChat(
   vocabulary: Vocabulary,
   chat: Chat,
   schema: object | undefined,
   template: string | undefined,
-): Promise<RenderedChat> {
+): Promise<Rendered> {
   const options = { ...optionsOf(chat, schema), template };
-  const render = (messages: ChatMessage[], changes?: ChatOptions): Promise<RenderedChat> =>
-    vocabulary.applyChatTemplate(toJson(messages), { ...options, ...changes });
+  const render = (messages: ChatMessage[], changes?: ChatOptions): Promise<Rendered> =>
+    apply(vocabulary, toJson(messages), { ...options, ...changes });
   const usesTools =
     chat.tools.length > 0 || chat.messages.some(({ role, tool_calls }) => role === "tool" || tool_calls);
   if (!usesTools) return render(chat.messages);
@@ -69,10 +97,11 @@ export async function renderChat(
     ...((form.describe || offered.length === 0) && { toolsJson: "[]" }),
   });
   if (offered.length === 0 || options.schemaJson) return own;
-  const borrowed = await vocabulary.applyChatTemplate(ONE_MESSAGE, {
+  const borrowed = await apply(vocabulary, ONE_MESSAGE, {
     ...options,
     template: templateOf(form),
     continues: false,
   });
+  if (form.synonym) await allowSynonym(vocabulary, borrowed, form.synonym);
   return { ...borrowed, prompt: own.prompt, stops: own.stops };
 }

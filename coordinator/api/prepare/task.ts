@@ -48,5 +48,6 @@ export interface Prepared {
   constraint?: Constraint | undefined;
   /** Absent if the answer is plain text. */
   syntax?: AnswerSyntax | undefined;
-  visibleTokens: number[];
+  /** The text that the parser is to see for a control token. Other control tokens have none. */
+  spellings: Record<number, string>;
 }

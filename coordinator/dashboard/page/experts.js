@@ -8,13 +8,19 @@ const [LEFT, BOTTOM, HEIGHT] = [52, 18, 288];
 const COLDEST = 0.13;
 const WHOLE = 0.3;
 
-const canvas = byId("map");
+const [canvas, grouped] = ["map", "grouped"].map(byId);
 let layers = [];
 let nodes = [];
 let cell = { width: 1, height: 1 };
 
 /** A spacing for an axis's labels that leaves them this many pixels. */
 const labelStep = (size, room) => 2 ** Math.max(0, Math.ceil(Math.log2(room / size)));
+
+/** A layer's experts from left to right. */
+function ordered({ owners }) {
+  const experts = [...owners.keys()];
+  return grouped.checked ? experts.sort((a, b) => owners[a] - owners[b]) : experts;
+}
 
 function drawAxes(pen, columns, colour) {
   Object.assign(pen, { globalAlpha: 1, fillStyle: colour, font: "11px system-ui, sans-serif", textBaseline: "middle" });
@@ -23,8 +29,10 @@ function drawAxes(pen, columns, colour) {
     pen.fillText(`${at ? "" : "layer "}${layers[at].index}`, LEFT - 8, Math.max(6, (at + 0.5) * cell.height));
   }
   pen.textAlign = "left";
+  const y = layers.length * cell.height + BOTTOM / 2 + 2;
+  if (grouped.checked) return pen.fillText(`${columns} experts in each layer`, LEFT, y);
   for (let at = 0; at < columns; at += labelStep(cell.width, 64)) {
-    pen.fillText(`${at ? "" : "expert "}${at}`, LEFT + at * cell.width, layers.length * cell.height + BOTTOM / 2 + 2);
+    pen.fillText(`${at ? "" : "expert "}${at}`, LEFT + at * cell.width, y);
   }
 }
 
@@ -44,10 +52,10 @@ function draw() {
   pen.scale(devicePixelRatio, devicePixelRatio);
   for (const [row, { owners, heat }] of layers.entries()) {
     const hottest = Math.max(...(heat ?? []));
-    for (const [expert, owner] of owners.entries()) {
-      const [left, right] = [expert, expert + 1].map((column) => snap(LEFT + column * cell.width));
-      pen.fillStyle = colours[owner];
-      pen.globalAlpha = heat ? COLDEST + (1 - COLDEST) * (heat[expert] / hottest || 0) ** 0.8 : WHOLE;
+    for (const [column, expert] of ordered({ owners }).entries()) {
+      const [left, right] = [column, column + 1].map((edge) => snap(LEFT + edge * cell.width));
+      pen.fillStyle = colours[owners[expert]];
+      pen.globalAlpha = heat ? COLDEST + (1 - COLDEST) * (heat[expert] / hottest || 0) : WHOLE;
       pen.fillRect(left, row * cell.height, right - left - (heat ? gapX : 0), cell.height - gapY);
     }
   }
@@ -56,7 +64,7 @@ function draw() {
 
 function explain(event) {
   const layer = event && layers[Math.floor(event.offsetY / cell.height)];
-  const expert = event && Math.floor((event.offsetX - LEFT) / cell.width);
+  const expert = layer && ordered(layer)[Math.floor((event.offsetX - LEFT) / cell.width)];
   const node = nodes[layer?.owners[expert]];
   const solid = layers.some(({ rows }) => !rows) ? " A solid row is kept whole, and its use is not counted." : "";
   const use = layer?.rows ? `${count(layer.rows[expert])} tokens` : "kept whole";
@@ -72,7 +80,7 @@ export function showExperts(map, status) {
     return { ...layer, heat: layer.rows?.map(warm) };
   });
   nodes = status.nodes;
-  byId("placement").textContent = `placement: ${status.placement.kind}`;
+  byId("placement").textContent = `${status.placement.kind} placement`;
   byId("placement").title = status.placement.reason;
   if (!canvas.matches(":hover")) explain();
   draw();
@@ -81,5 +89,6 @@ export function showExperts(map, status) {
 canvas.addEventListener("pointermove", explain);
 canvas.addEventListener("pointerdown", explain);
 canvas.addEventListener("mouseleave", () => explain());
+grouped.addEventListener("change", draw);
 addEventListener("resize", draw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);

@@ -13,7 +13,7 @@ function card(node, rate, workShare) {
   const figures = [
     figure("Link", `${bytes(rate("wire_bytes"))}/s`),
     figure("Disk", `${bytes(rate("disk_bytes"))}/s`),
-    figure("Share of work", percent(workShare)),
+    figure("Work", percent(workShare)),
     figure("Cache hits", node.expert_rows > 0 ? percent(node.hit_rate) : "–"),
   ];
   const made = element(

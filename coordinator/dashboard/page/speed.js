@@ -1,8 +1,8 @@
 import { byId, coloured, element, segment } from "./dom.js";
 import { count, decimal, percent } from "./format.js";
 
-/** The width of the chart's view box. */
-const CHART_SECONDS = 60;
+/** The chart spans what the page has seen, within these. */
+const [MIN_SECONDS, MAX_SECONDS] = [5, 60];
 
 const PARTS = [
   ["dense_ms", "Attention, whole layers", "--node-0"],
@@ -27,8 +27,11 @@ export function showSpeed(history, polls) {
   byId("answer-rate").textContent = decimal(rateAt(history.length - 1, "answer_tokens"));
   byId("prompt-rate").textContent = decimal(rateAt(history.length - 1, "prompt_tokens"));
 
+  const age = (status) => (now.uptime_ms - status.uptime_ms) / 1000;
+  const span = Math.min(MAX_SECONDS, Math.max(MIN_SECONDS, age(history[1] ?? now)));
+  byId("chart-span").textContent = `last ${Math.round(span)} s`;
   const points = history
-    .map((status, at) => [CHART_SECONDS - (now.uptime_ms - status.uptime_ms) / 1000, rateAt(at, "answer_tokens")])
+    .map((status, at) => [100 * (1 - age(status) / span), rateAt(at, "answer_tokens")])
     .filter(([x], at) => at > 0 && x >= 0);
   const top = ceiling(Math.max(1, ...points.map(([, y]) => 1.2 * y)));
   const line = points.map(([x, y], at) => `${at ? "L" : "M"}${x} ${100 - (100 * y) / top}`).join("");
