@@ -1,7 +1,13 @@
 import { styleText } from "node:util";
 import type { Command } from "commander";
 import { DEFAULT_SEED } from "../../coordinator/bench/bench.js";
-import { type GateRecord, RESULTS_VERSION, recordsOf, type Verdict } from "../../coordinator/bench/results/records.js";
+import {
+  type Finding,
+  type GateRecord,
+  RESULTS_VERSION,
+  recordsOf,
+  type Verdict,
+} from "../../coordinator/bench/results/records.js";
 import { summarise } from "../../coordinator/bench/results/summary.js";
 import { CHECKS, type GateFile, loadGateFile } from "../../coordinator/gates/gate-file.js";
 import { worst } from "../../coordinator/gates/judge.js";
@@ -27,20 +33,12 @@ interface Flags extends LabFlags {
 
 const COLOURS = { pass: "green", inconclusive: "yellow", fail: "red" } as const;
 
-/** A gate with a summary of its own takes one line. The others take one for each finding that set the verdict. */
+/** A gate that passes is summed up in a line. Any other has a line for each finding that does not pass, worst first. */
 function formatGates(gates: GateRecord[], skipped: SuiteOutcome["skipped"]): string {
   const rows = gates.flatMap(({ name, verdict, summary, findings }) => {
-    const shown = findings.filter((finding) => finding.verdict !== "pass" || findings.length <= 2);
-    const lines =
-      shown.length > 0 && !(verdict === "pass" && !summary.startsWith(shown[0]?.text ?? ""))
-        ? shown
-        : [{ text: summary, node: undefined }];
-    return lines.map(({ text, node }, at) => [
-      at ? "" : name,
-      at ? "" : verdict,
-      verdict === "pass" ? "" : (node ?? ""),
-      text,
-    ]);
+    const faults = ["fail", "inconclusive"].flatMap((bad) => findings.filter((finding) => finding.verdict === bad));
+    const lines: Finding[] = faults.length > 0 ? faults : summary.split(". ").map((text) => ({ verdict, text }));
+    return lines.map((line, at) => [at ? "" : name, line.verdict, line.node ?? "", line.text]);
   });
   const all = [
     ["Gate", "Verdict", "Node", "Finding"],

@@ -9,6 +9,7 @@ import { type Answer, type Input, playTurns } from "./timing.js";
 const HINT = "Check that the server is running, and that the URL is the base of its OpenAI API.";
 /** Far above any token, and a bound on a server that never stops. */
 const MAX_BYTES_PER_TOKEN = 65_536;
+const LISTING_TIMEOUT_MS = 5000;
 
 /** llama-server's fields for a fixed length and no reuse of prompts. */
 const EXTRAS = { ignore_eos: true, cache_prompt: false };
@@ -33,6 +34,9 @@ const chunkSchema = z.object({
     .nullish(),
 });
 const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
+
+/** An answer with an error status, which another form of request may avoid. */
+class Refusal extends TitanError {}
 
 /** A server with OpenAI's API, timed from here. It learns from refusals what the server does not take. */
 export class Endpoint {
@@ -59,7 +63,7 @@ export class Endpoint {
       ...(body && { method: "POST", body: JSON.stringify(body) }),
       headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
       redirect: "error",
-      signal: this.#signal,
+      signal: body ? this.#signal : AbortSignal.any([this.#signal, AbortSignal.timeout(LISTING_TIMEOUT_MS)]),
     });
   }
 
@@ -79,7 +83,7 @@ export class Endpoint {
           try {
             return void (await this.ask(input, 4, 0, performance.now()));
           } catch (error) {
-            this.#signal.throwIfAborted();
+            if (!(error instanceof Refusal)) throw error;
             first ??= error;
           }
         }
@@ -128,7 +132,9 @@ export class Endpoint {
       });
       if (response.ok) return await this.#read(response, length, startMs);
       const hint = [401, 403].includes(response.status) ? "Set TITAN_BENCH_API_KEY to its key." : HINT;
-      throw this.#fault(`answered ${response.status}: ${await response.text()}`, hint);
+      throw new Refusal("unavailable", this.#fault(`answered ${response.status}: ${await response.text()}`).message, {
+        hint,
+      });
     } catch (error) {
       this.#signal.throwIfAborted();
       if (error instanceof TitanError) throw error;

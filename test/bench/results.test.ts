@@ -1,0 +1,95 @@
+import { setImmediate } from "node:timers/promises";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { timingOf } from "../../coordinator/bench/jobs/timing.js";
+import { planJobs } from "../../coordinator/bench/plan.js";
+import { formatCsv } from "../../coordinator/bench/results/csv.js";
+import { ResultsFile, readResults } from "../../coordinator/bench/results/file.js";
+import { estimateMean, estimateRatio } from "../../coordinator/bench/results/statistics.js";
+import { summarise } from "../../coordinator/bench/results/summary.js";
+import { runSideBySide } from "../../coordinator/bench/schedule.js";
+import { fileOf, jsonLines, repeatsAt, runRecord } from "./helpers.js";
+
+test("a file cut off anywhere in a line keeps its whole records, and takes more", async () => {
+  const whole = runRecord({ text: "naïve 日本語" });
+  const bytes = Buffer.from(jsonLines([whole, whole]));
+  for (const end of [bytes.length / 2 + 1, bytes.lastIndexOf("日") + 1, bytes.length - 2]) {
+    const path = fileOf("cut.jsonl", bytes.subarray(0, end));
+    expect(await readResults(path)).toEqual([whole]);
+    (await ResultsFile.open(path)).append([whole]);
+    expect(await readResults(path)).toEqual([whole, whole]);
+  }
+  expect(await readResults(fileOf("cut.jsonl", bytes.subarray(0, 40)))).toEqual([]);
+});
+
+test("another kind of file, or a newer version, is refused", async () => {
+  await expect(ResultsFile.open(fileOf("notes.txt", "my notes\n"))).rejects.toThrow(/not a results file/);
+  await expect(readResults(fileOf("r.jsonl", runRecord({ version: 2 })))).rejects.toThrow(/version 2/);
+});
+
+test("a run that lost a worker is counted, and is in no mean", () => {
+  const runs = [...repeatsAt([20, 22]), runRecord({ repeat: 3, gen_tps: 2, lost_workers: ["mini"] })];
+  expect(summarise(runs)).toMatchObject([{ runs: 3, marked_runs: 1, gen_tps: { value: 21 } }]);
+});
+
+test("formulas stay text in CSV", () => {
+  const csv = formatCsv([runRecord({ leader: "@SUM(A1)", prompt: '=HYPERLINK("x")', text: " +1\n-2", arm: "-a" })]);
+  for (const cell of [`"'@SUM(A1)"`, `"'=HYPERLINK(""x"")"`, `"' +1\n-2"`, `"'-a"`]) expect(csv).toContain(`,${cell}`);
+  expect(csv).toContain(",20,100,200,");
+});
+
+test("intervals are Student's and Welch's", () => {
+  expect(estimateMean([10, 12, 14]).high).toBeCloseTo(12 + (4.303 * 2) / Math.sqrt(3), 3);
+  const { value, high } = estimateRatio([1, 2, 3].map(Math.exp), [0, 1, 2].map(Math.exp));
+  expect(Math.log(value)).toBeCloseTo(1, 6);
+  expect(Math.log(high)).toBeCloseTo(1 + 2.776 * Math.sqrt(2 / 3), 3);
+});
+
+test("concurrent rates are totals, and decode starts once every request has its first token", () => {
+  const answer = (arrivalsMs) => ({ text: "", promptTokens: 30, cachedTokens: 0, generatedTokens: 3, arrivalsMs });
+  expect(timingOf([answer([100, 200, 250]), answer([200, 250, 300])])).toMatchObject({
+    ttft_ms: 150,
+    prompt_tps: 300,
+    gen_tps: 30,
+    itl_p50_ms: 50,
+  });
+});
+
+test("arms are interleaved, share a load if only their prompts differ, and load afresh for each cold run", () => {
+  const prompt = { input: "a", split: "fit", followUps: [] };
+  const arm = (label, settings, cold = false) => ({
+    arm: { name: "", label, settings, workers: [], options: { cold }, concurrency: 1 },
+    cases: [1, 2].map((length) => ({ prompts: [prompt], length })),
+    repeats: 2,
+  });
+  const arms = [arm("a", { family: "x" }), arm("b", { family: "y" }), arm("c", { start: "cold" }, true)];
+  const jobs = planJobs(arms, { prompts: [prompt] }, 1).map(
+    ({ warmups, runs }) => `${warmups.length}${runs.map((run) => run.arm.label).join("")}`,
+  );
+  expect(jobs).toEqual(["1aabb", "0c", "0c", "0c", "0c", "1aabb"]);
+});
+
+test("a job runs exactly when no earlier unfinished job shares a machine with it", async () => {
+  const claim = fc.oneof(
+    { weight: 6, arbitrary: fc.subarray(["a", "b", "c", "d"], { minLength: 1 }) },
+    { weight: 1, arbitrary: fc.constant("everything") },
+  );
+  const clash = (x, y) =>
+    x.claim === "everything" || y.claim === "everything" || x.claim.some((host) => y.claim.includes(host));
+  const property = fc.asyncProperty(
+    fc.array(fc.record({ claim, turns: fc.nat(3) }), { maxLength: 10 }),
+    async (jobs) => {
+      const [started, ended] = [new Set(), new Set()];
+      const free = (job) => jobs.slice(0, jobs.indexOf(job)).every((other) => ended.has(other) || !clash(job, other));
+      await runSideBySide(jobs, async (job) => {
+        expect(free(job)).toBe(true);
+        started.add(job);
+        for (let turn = 0; turn <= job.turns; turn++) await setImmediate();
+        expect(jobs.filter((other) => free(other) && !started.has(other))).toEqual([]);
+        ended.add(job);
+      });
+      expect(ended.size).toBe(jobs.length);
+    },
+  );
+  await fc.assert(property, { seed: 6, numRuns: 200 });
+});
