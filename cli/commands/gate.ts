@@ -14,6 +14,7 @@ import { worst } from "../../coordinator/gates/judge.js";
 import { formatJunit } from "../../coordinator/gates/junit.js";
 import { runSuite, type SuiteOutcome } from "../../coordinator/gates/run-suite.js";
 import { DEFAULT_GATE_REPEATS, describeSuite } from "../../coordinator/gates/suite.js";
+import { lossMarks } from "../../coordinator/inference/options.js";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
@@ -73,7 +74,15 @@ async function gate(model: string, path: string | undefined, flags: Flags): Prom
   if (flags.json) {
     const brief = gates.map(({ name, verdict, summary, findings }) => ({ name, verdict, summary, findings }));
     const arms = summarise(recordsOf(records, "run"));
-    printJson({ version: RESULTS_VERSION, verdict, gates: brief, skipped, arms, provenance: gates[0]?.provenance });
+    printJson({
+      version: RESULTS_VERSION,
+      verdict,
+      ...lossMarks(flags),
+      gates: brief,
+      skipped,
+      arms,
+      provenance: gates[0]?.provenance,
+    });
   } else process.stdout.write(formatGates(gates, skipped));
   if (verdict === "inconclusive") log.info("More --repeats, or a quieter machine, would narrow the intervals.");
   if (verdict === "fail" || (strict && verdict !== "pass")) process.exitCode = 1;

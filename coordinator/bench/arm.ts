@@ -75,12 +75,12 @@ export function settleArm(spec: ArmSpec, cluster: Cluster, base: LoadOptions, en
   if (url) return { ...settled, leader: undefined, workers: [], options: {} };
   const leader = sameName(name, COORDINATOR_NAME) ? undefined : workerNamed(cluster, name);
   const options = withLeaderDefaults(optionsOf(spec, base, engine), cluster, leader);
-  if (leader && typeof options.placement === "object") {
+  if (leader && [options.placement, options.predictor].some((choice) => typeof choice === "object")) {
     throw new TitanError(
       "invalid_input",
-      `a plan file is for the coordinator, and ${leader.name} leads ${spec.label}`,
+      `${leader.name} leads ${spec.label}, and cannot read a plan file or a predictor here`,
       {
-        hint: "Name a kind of placement for that arm.",
+        hint: "Name a kind of placement and a built-in predictor for that arm.",
       },
     );
   }

@@ -3,11 +3,11 @@ import type { OnProgress } from "../../core/progress.js";
 import type { Cluster } from "../cluster/connect.js";
 import type { LoadOptions } from "../inference/options.js";
 import { readLayout } from "../models/read-layout.js";
+import { modelHash } from "../quality/model-identity.js";
 import { settleArm } from "./arm.js";
 import { checkLeader } from "./jobs/lead.js";
 import type { ArmSpec } from "./matrix.js";
 import { type BenchModel, casesOf, checkRunCount, type PlannedArm, type Prompting, withFittingCases } from "./plan.js";
-import { modelHash } from "./results/provenance.js";
 import type { Running } from "./run-jobs.js";
 import type { EngineSettings } from "./settings.js";
 

@@ -4,10 +4,10 @@ import type { Vocabulary } from "../../native/engine.js";
 import { COORDINATOR_NAME } from "../cluster/config.js";
 import { withProbe } from "../inference/model-file.js";
 import type { ModelLayout } from "../models/layout.js";
+import { hashOf } from "../quality/model-identity.js";
 import type { Arm } from "./arm.js";
 import { type Case, sizeOf } from "./jobs/job.js";
 import { groupBy } from "./results/metrics.js";
-import { digestOf } from "./results/provenance.js";
 import { type Claim, claimOf } from "./schedule.js";
 import { type Settings, WORKLOAD_SETTINGS } from "./settings.js";
 import { type PromptChoice, selectPrompts, type Workload, type WorkloadPrompt } from "./workload.js";
@@ -123,7 +123,7 @@ export function planJobs(arms: PlannedArm[], workload: Workload, warmups: number
     const machines = [leaderName(arm), ...arm.workers.map(({ name }) => name)];
     const runs = sharing.flatMap(({ arm: own, cases }) =>
       cases.map((one) => {
-        const key = digestOf([own.label, own.settings, own.options, machines, model?.hash, one, repeat]);
+        const key = hashOf([own.label, own.settings, own.options, machines, model?.hash, one, repeat]);
         return { key, arm: own, case: one };
       }),
     );

@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
+import { hashOf } from "../quality/model-identity.js";
 import type { BenchModel, PlannedJob } from "./plan.js";
 import type { ResultsFile } from "./results/file.js";
-import { commandProvenance, digestOf } from "./results/provenance.js";
+import { commandProvenance } from "./results/provenance.js";
 import { type Provenance, RESULTS_VERSION, type ResultRecord, recordsOf, type Session } from "./results/records.js";
 
 export interface Labels {
@@ -14,7 +15,7 @@ type Unstamped<Record> = Record extends unknown ? Omit<Record, keyof Stamp> : ne
 
 /** Names a command's work, whenever and however often it runs. */
 export function planId(jobs: readonly PlannedJob[], labels: Labels): string {
-  return digestOf([labels, jobs.flatMap(({ runs }) => runs.map(({ key }) => key))]);
+  return hashOf([labels, jobs.flatMap(({ runs }) => runs.map(({ key }) => key))]);
 }
 
 /** Gives records their provenance, keeps them, and writes each to the results file as it comes. */

@@ -1,5 +1,6 @@
 import { type TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
+import { lossMarks } from "../inference/options.js";
 import { Endpoint, timeEndpoint } from "./jobs/endpoint.js";
 import { JOB_VERSION, type JobEvent, type OnMeasured } from "./jobs/job.js";
 import { leadJob, type MakeJobKeys } from "./jobs/lead.js";
@@ -49,6 +50,7 @@ export async function runJobs(jobs: readonly PlannedJob[], running: Running): Pr
         arm: arm.label,
         settings: arm.settings,
         options: JSON.parse(JSON.stringify(arm.options)) as Record<string, unknown>,
+        ...lossMarks(arm.options),
         leader: leaderName(arm),
         alongside: [...(alongside.get(job) ?? [])] as string[],
         repeat: job.repeat,

@@ -11,7 +11,10 @@ import { formatTime, resultSets } from "./result-sets.js";
 const MAX_SETS = 5;
 
 /** The JSON results of other commands, by their `kind`. Each checks what it is given. */
-const OTHER_KINDS = new Map<string, () => Promise<{ reportSections(data: unknown): Section[] }>>([]);
+const OTHER_KINDS = new Map<string, () => Promise<{ reportSections(data: unknown): Section[] }>>([
+  ["quality", () => import("../quality/report.js")],
+  ["tune", () => import("../tune/report.js")],
+]);
 
 /** Reads results of any kind. Those of `bench` and `gate` come first. */
 export async function buildReport(paths: readonly string[]): Promise<{ report: Report; runs: Run[] }> {

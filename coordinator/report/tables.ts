@@ -25,7 +25,7 @@ export function armsTable(arms: readonly ArmSummary[]): Table {
     kind: "table",
     header: ["Arm", "Placement", "Nodes", "Runs", ...COLUMNS.map(([title]) => title)],
     rows: arms.map((arm) => [
-      arm.arm,
+      arm.lossy ? { text: arm.arm, note: "(lossy)" } : arm.arm,
       arm.placement,
       arm.nodes.length || null,
       arm.marked_runs > 0 ? { text: `${arm.runs - arm.marked_runs} of ${arm.runs}`, tone: "warn" } : arm.runs,

@@ -58,12 +58,14 @@ function caveats(records: ResultRecord[]): Block[] {
   const lost = [...new Set(marked.flatMap(({ lost_workers }) => lost_workers))].join(", ");
   const [done, planned] = [new Set(runs.map(({ key }) => key)).size, records[0]?.session.runs ?? 0];
   const failed = [...groupBy(recordsOf(records, "failure"), ({ arm }) => arm).values()].flatMap((own) => own.slice(-1));
+  const lossy = [...new Set(runs.flatMap((run) => (run.lossy ? run.arm : [])))];
   const texts: [string | false, Tone][] = [
     [
       marked.length > 0 &&
         `${marked.length} of ${runs.length} runs lost a worker (${lost}), and are left out of every figure.`,
       "warn",
     ],
+    [lossy.length > 0 && `Lossy: a route bias changed the answers of ${lossy.join("; ")}.`, "warn"],
     [done < planned && `Only ${done} of ${planned} runs were finished.`, "warn"],
     ...failed.map(({ arm, message }): [string | false, Tone] => [
       done < planned && `The arm ${arm} failed: ${message}`,

@@ -62,6 +62,8 @@ export function runRecord(fields = {}) {
     arm: "titan",
     settings: {},
     options: {},
+    lossy: false,
+    route_bias: 0,
     leader: "coordinator",
     alongside: [],
     repeat: 1,

@@ -18,6 +18,7 @@ function rowOf(run: Run): Map<string, string | number | null> {
       (name) => [name, run.token_time?.[name] ?? null] as const,
     ),
     ["nodes", run.nodes.map(({ name }) => name).join(" + ")],
+    ["lossy", String(run.lossy)],
     ["lost_workers", run.lost_workers.join(" + ")],
     ...Object.entries({ tag, commit, model, model_hash, prompt: run.prompt, text: run.text }),
     ...Object.entries(run.settings).map(([name, value]) => [`setting_${name}`, value] as const),

@@ -1,23 +1,8 @@
 import { execFileSync } from "node:child_process";
-import { createHash } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { packageRoot, titanVersion } from "../../../core/paths.js";
-import { ModelReader } from "../../cluster/transfer/model-reader.js";
-import { type HashOptions, hashPieces } from "../../cluster/transfer/piece-hashes.js";
-import { allPieces } from "../../cluster/transfer/pieces.js";
-import type { ModelLayout } from "../../models/layout.js";
 import type { Provenance } from "./records.js";
-
-export function digestOf(value: unknown): string {
-  return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
-}
-
-/** Covers every byte of the model. It shares the deploy's cache of hashes, so the files are read once. */
-export async function modelHash(layout: ModelLayout, options: HashOptions): Promise<string> {
-  const pieces = await ModelReader.with(layout, (reader) => hashPieces(reader, allPieces(layout), options));
-  return digestOf(pieces.map(({ hash }) => hash));
-}
 
 /** The commit that was built, else the checkout's. */
 function titanCommit(): string | null {

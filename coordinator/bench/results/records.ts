@@ -84,6 +84,9 @@ const run = z.object({
   arm: z.string(),
   settings: z.record(z.string(), z.string()),
   options: z.record(z.string(), z.unknown()),
+  /** Whether a route bias changed the answers. */
+  lossy: z.boolean().default(false),
+  route_bias: z.number().default(0),
   leader: z.string(),
   /** The leaders of the jobs that ran at the same time. */
   alongside: z.array(z.string()),

@@ -7,6 +7,7 @@ export type ArmSummary = {
   runs: number;
   /** Runs that lost a worker, and are in no figure. */
   marked_runs: number;
+  lossy: boolean;
   placement: string;
   /** The nodes that computed anything. */
   nodes: string[];
@@ -22,6 +23,7 @@ export function summarise(runs: readonly Run[]): ArmSummary[] {
     arm,
     runs: own.length,
     marked_runs: own.length - soundRuns(own).length,
+    lossy: own.some(({ lossy }) => lossy),
     placement: own[0]?.placement ?? "",
     nodes: nodesUsed(own),
     ...(Object.fromEntries(METRIC_NAMES.map((metric) => [metric, estimateOf(own, metric) ?? null])) as Record<
