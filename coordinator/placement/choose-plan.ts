@@ -10,7 +10,7 @@ import {
   planPlacement,
   TOLERANCE,
 } from "./plan-placement.js";
-import { chooseStages, previousStages, stagedPlan, stagesDoNotFit } from "./plan-stages.js";
+import { chooseStages, cutsAt, previousStages, stagedPlan, stagesDoNotFit } from "./plan-stages.js";
 import { explainStages } from "./reason.js";
 import { predictStages } from "./stage-cost.js";
 import type { StageProblem } from "./stage-memory.js";
@@ -97,7 +97,7 @@ export async function choosePlan(
     const hoped = winner();
     const cuts = hoped && (await options.cuts?.());
     if (cuts?.allowed.length === 0) return sharded;
-    const stages = cuts ? winner(cuts.allowed) : hoped;
+    const stages = cuts && !cutsAt(hoped ?? [], cuts.allowed) ? winner(cuts.allowed) : hoped;
     if (stages) {
       const plan = stagedPlan(problem, stages, "");
       return beside({ ...plan, reason: explainStages(stages, { prediction: plan.prediction, other: sharded }) });

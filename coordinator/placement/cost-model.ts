@@ -1,18 +1,10 @@
 import type { ExpertLayer } from "../models/layout.js";
 import type { Memory } from "./arenas.js";
+import { decodeCost, type Reading } from "./decode-cost.js";
 import { directCost } from "./direct-cost.js";
 import { DEFAULT_PROMPT_TOKENS, layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
 import { cacheHitRate, READS_PER_MISS } from "./hit-rate.js";
-import {
-  batchCost,
-  callMs,
-  DETOUR_MS,
-  decodeCost,
-  type LayerCost,
-  type Reading,
-  touchedBytes,
-  wireBytesOf,
-} from "./layer-cost.js";
+import { batchCost, callMs, DETOUR_MS, type LayerCost, touchedBytes, wireBytesOf } from "./layer-cost.js";
 import type { Placement } from "./placement.js";
 import { ownersOf, type Shares, shareBytes, sharesOf } from "./shares.js";
 

@@ -1,6 +1,5 @@
 import type { ExpertLayer } from "../models/layout.js";
 import type { NodeFacts, Problem } from "./facts.js";
-import { routedTokens } from "./routed-tokens.js";
 
 /** What a call to a worker takes beyond an echo: frames, and the hops between threads on both ends. */
 const CALL_MS = 0.7;
@@ -80,51 +79,6 @@ export function costOfWork(problem: Problem, works: Work[], headStartMs = 0): La
   // Every frame also passes the coordinator's one link.
   const ms = Math.max(slowestMs, (1000 * wireBytes) / fastestLink) + Math.max(0, calls - 1) * SERIAL_CALL_MS;
   return { ms: DETOUR_MS + ms, wireBytes, trips: Math.min(1, calls) };
-}
-
-export interface Reading {
-  /** For each node. */
-  hitRates: number[];
-  /** Experts are guessed a layer ahead, so their reads start this long before they are needed. */
-  headStartMs: number;
-}
-
-/** The mean cost of a sharded layer for one token. */
-export function decodeCost(
-  problem: Problem,
-  layer: ExpertLayer,
-  row: readonly number[],
-  { hitRates, headStartMs }: Reading,
-): LayerCost {
-  const mean: LayerCost = { ms: 0, wireBytes: 0, trips: 0 };
-  const lastOwner = row.findLastIndex((share) => share > 0);
-  const tokens = routedTokens(layer);
-  for (const picks of tokens) {
-    const works: Work[] = [];
-    let node = -1;
-    let reach = 0;
-    let work: Work | undefined;
-    for (const { place, luck } of picks) {
-      while (reach <= place && node < lastOwner) reach += row[++node] ?? 0;
-      const facts = problem.nodes[node] as NodeFacts;
-      const expertMs = (1000 * layer.bytesPerExpert) / facts.computeBytesPerSec;
-      if (work?.node !== node) {
-        work = { node, rows: 1, pairs: 0, computeMs: 0, diskMs: 0, tailMs: expertMs };
-        works.push(work);
-      }
-      work.pairs++;
-      work.computeMs += expertMs;
-      if (luck < (hitRates[node] ?? 1)) continue;
-      work.diskMs += (1000 * layer.bytesPerExpert) / facts.diskBytesPerSec;
-      // Writing it to memory takes the bandwidth that computing with it does.
-      work.computeMs += expertMs;
-    }
-    const cost = costOfWork(problem, works, headStartMs);
-    mean.ms += cost.ms / tokens.length;
-    mean.wireBytes += cost.wireBytes / tokens.length;
-    mean.trips += cost.trips / tokens.length;
-  }
-  return mean;
 }
 
 /** The cost of a sharded layer for a batch of `rows`, in which each node reads what it lacks of the experts touched. */

@@ -32,6 +32,9 @@ export function budgetStages(problem: StageProblem, stages: Stage[]): BudgetedSt
   return budgeted.length === stages.length ? budgeted : undefined;
 }
 
+export const cutsAt = (stages: Stage[], allowed: number[] | undefined): boolean =>
+  stages.slice(0, -1).every(({ end }) => allowed?.includes(end) ?? true);
+
 /** The stages of the plan in use, if all their workers are here. */
 export function previousStages(nodes: NodeFacts[], previous: PreviousPlan | undefined): Stage[] | undefined {
   const now = (old: number): number => old && nodes.findIndex(({ key }) => key === previous?.keys[old]);
@@ -59,8 +62,7 @@ export function chooseStages(given: StageProblem, options: StageOptions): Budget
     (at) => at === 0 || at === blockCount || (allowed?.includes(at) ?? true),
   );
   const usable = (stages: Stage[]): boolean =>
-    stages.slice(0, -1).every(({ end }) => allowed?.includes(end) ?? true) &&
-    (!everyWorker || stages.length === problem.nodes.length);
+    cutsAt(stages, allowed) && (!everyWorker || stages.length === problem.nodes.length);
   const appraise = (cuts: Stage[][]) =>
     cuts.filter(usable).flatMap((cut) => {
       const stages = budgetStages(problem, cut);
