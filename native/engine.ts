@@ -3,6 +3,7 @@ import type { Samples, Sampling, Vocabulary } from "./chat.js";
 import type { CacheOptions, ExpertCache, LayerShape } from "./expert-cache.js";
 import type { Frame, Step } from "./frames.js";
 import type { RoutingMethods, RoutingOptions } from "./routing.js";
+import type { Cuts, StageInput, StageRange, StoredModel } from "./stage.js";
 
 export type { Sampling, Vocabulary };
 
@@ -20,7 +21,11 @@ interface StoredMatrix {
 
 export interface ShardedLayer extends LayerShape {
   parts: (StoredMatrix & { name: string })[];
-  router?: { weights: StoredMatrix; bias?: StoredMatrix; selectionBias?: StoredMatrix };
+  router?:
+    | { weights: StoredMatrix; bias?: StoredMatrix | undefined; selectionBias?: StoredMatrix | undefined }
+    | undefined;
+  /** For a stored model: the record of each of `experts`. */
+  hashes?: string[];
 }
 
 export interface ModelOptions {
@@ -45,6 +50,10 @@ export interface ContextOptions {
 
 export interface EngineOptions extends ModelOptions {
   context: ContextOptions;
+  /** With this, llama.cpp holds and runs only that range of blocks. */
+  stage?: StageRange | undefined;
+  /** With this, the model comes from a worker's store, and `paths` are only its routers' records. */
+  stored?: StoredModel;
   /** Lets idle CPU threads poll, which is quicker only with the cores to themselves. */
   spin: boolean;
   cache: CacheOptions;
@@ -80,6 +89,8 @@ export interface DispatchTotals {
 export interface StepResult extends Samples {
   /** All outputs in order, or empty. */
   logits: Float32Array;
+  /** What a stage gives to the next. */
+  boundary: Uint8Array;
   elapsedMs: number;
   dispatch: DispatchTotals;
 }
@@ -94,6 +105,8 @@ export interface MemoryUse {
 export interface Probe extends Vocabulary {
   /** What llama.cpp would allocate. */
   predictMemory(context: ContextOptions): Promise<MemoryUse>;
+  /** The probe must be on the CPU. */
+  findCuts(blockCount: number): Promise<Cuts>;
   dispose(): void;
 }
 
@@ -110,7 +123,7 @@ export interface Carrier {
 export interface Engine extends Vocabulary, ExpertCache, RoutingMethods {
   load(options: EngineOptions): Promise<void>;
   /** If it fails, its sequences are rolled back to where they were. */
-  step(entries: StepEntry[], wantLogits: boolean): Promise<StepResult>;
+  step(entries: StepEntry[], wantLogits: boolean, stage?: StageInput): Promise<StepResult>;
   /** Forgets a sequence from `position` on, and returns its length: 0 if a recurrent model had to forget it all. */
   rollback(sequence: number, position: number): Promise<number>;
   /** Makes `to` the first `length` tokens of `from`, sharing their memory. Returns its length, as `rollback` does. */

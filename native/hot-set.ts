@@ -39,6 +39,6 @@ export class HotSetFile {
 }
 
 /** Resolves once the background fill has ended. */
-export async function filled(cache: ExpertCache): Promise<void> {
+export async function filled(cache: Pick<ExpertCache, "cacheStatus">): Promise<void> {
   while (cache.cacheStatus().filling) await sleep(FILL_POLL_MS);
 }

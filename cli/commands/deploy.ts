@@ -3,6 +3,7 @@ import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/conf
 import { connectCluster } from "../../coordinator/cluster/connect.js";
 import { syncCluster } from "../../coordinator/cluster/sync-cluster.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
+import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { readLayout } from "../../coordinator/models/read-layout.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { TitanError } from "../../core/errors.js";
@@ -51,7 +52,13 @@ async function deploy(model: string, flags: Flags): Promise<void> {
   try {
     const plan =
       cluster.workers.length > 0 &&
-      (await placeModel(layout, cluster, { ...flags, sequences: flags.concurrency, remember: !dryRun, signal }));
+      (await placeModel(layout, cluster, {
+        ...flags,
+        sequences: flags.concurrency,
+        cuts: () => stageCuts(layout),
+        remember: !dryRun,
+        signal,
+      }));
     const throttle = bwlimit ? new Throttle(bwlimit) : undefined;
     const options = { dryRun, verify, prune, full, throttle, signal, onProgress: showProgress() };
     const nodes = nodeReports(plan ? await syncCluster(cluster.workers, layout, plan, options) : [], cluster.absent);

@@ -1,5 +1,7 @@
+import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
+import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { peekLayout } from "../../coordinator/models/peek.js";
 import { DEFAULT_PROMPT_TOKENS } from "../../coordinator/placement/facts.js";
 import { paperCluster, withDescribed } from "../../coordinator/placement/paper-cluster.js";
@@ -45,6 +47,9 @@ async function plan(spec: string, flags: PlanFlags): Promise<void> {
       ...flags,
       described,
       sequences: flags.concurrency,
+      // A model that is not downloaded cannot be asked where it may be cut.
+      stages: true,
+      cuts: layout.files.every(({ path }) => existsSync(path)) ? () => stageCuts(layout) : undefined,
       measure: "afresh",
       remember: false,
       signal,

@@ -3,11 +3,13 @@ import { posix } from "node:path";
 import { type TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { ModelLayout } from "../models/layout.js";
+import { ModelOutline } from "../models/outline.js";
 import { expertsOf, type Placement } from "../placement/placement.js";
 import { expertHashes, type Share } from "./expert-hashes.js";
 import { type SyncOptions, type SyncResult, syncShare } from "./sync.js";
 import { type ModelSyncResult, syncModel } from "./sync-model.js";
 import { forgetHashes } from "./transfer/piece-hashes.js";
+import { tensorPieces } from "./transfer/pieces.js";
 import type { WorkerHandle } from "./worker-handle.js";
 
 export interface DeployOptions extends SyncOptions {
@@ -59,8 +61,13 @@ export async function syncCluster(
 ): Promise<Deployed[]> {
   if (options.signal) setMaxListeners(0, options.signal);
   if (options.verify) await forgetHashes(layout.files.map(({ path }) => path));
+  const outline = placement.stages && (await ModelOutline.read(layout));
   const results = await Promise.all(
-    workers.map((worker, index) => deployTo(worker, layout, expertsOf(placement, index + 1), options)),
+    workers.map((worker, index) => {
+      const stage = placement.stages?.find(({ node }) => node === index + 1);
+      const dense = stage && outline?.denseTensors(stage).flatMap(tensorPieces);
+      return deployTo(worker, layout, expertsOf(placement, index + 1), { ...options, dense });
+    }),
   );
   options.signal?.throwIfAborted();
   return results;

@@ -10,7 +10,7 @@ import type { ModelLayout } from "../models/layout.js";
 import { type Share, sharePieces } from "./expert-hashes.js";
 import { ModelReader } from "./transfer/model-reader.js";
 import { type HashedPiece, hashPieces } from "./transfer/piece-hashes.js";
-import { payloadBytes, shippedNames } from "./transfer/pieces.js";
+import { type Piece, payloadBytes, shippedNames } from "./transfer/pieces.js";
 import { type UploadOptions, upload } from "./transfer/upload.js";
 import type { WorkerHandle } from "./worker-handle.js";
 
@@ -25,6 +25,8 @@ export interface SyncOptions extends UploadOptions {
   verify?: boolean | undefined;
   /** First removes the worker's records that are neither in the share nor in use. */
   prune?: boolean | undefined;
+  /** What else belongs to the share: a stage's dense tensors. */
+  dense?: readonly Piece[] | undefined;
   /** Changes nothing, and reports what would be done. */
   dryRun?: boolean | undefined;
   /** The transfer's label is the worker's name. Nothing is reported when there is nothing to do. */
@@ -107,7 +109,7 @@ async function send(job: Job, reader: ModelReader, missing: HashedPiece[]): Prom
 
 async function sync(job: Job, reader: ModelReader, layout: ModelLayout, share: Share): Promise<SyncResult> {
   const { name, client, dryRun = false, signal } = job;
-  const pieces = await hashPieces(reader, sharePieces(layout, share), job);
+  const pieces = await hashPieces(reader, [...sharePieces(layout, share), ...(job.dense ?? [])], job);
   const records = [...new Map(pieces.map((piece) => [piece.hash, piece])).values()];
   let pruned: Pruned = { records: 0, bytes: 0, inUse: 0 };
   if (job.prune) {

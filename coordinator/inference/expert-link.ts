@@ -3,11 +3,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isErrorCode, TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { OnProgress } from "../../core/progress.js";
-import type { Engine } from "../../native/engine.js";
 import { type Counters, countersSince, countersThen, makeCounters } from "../../native/expert-cache.js";
 import type { Frame } from "../../native/frames.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Reply.js";
+import type { StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import type { SyncOptions } from "../cluster/sync.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
 import { ExpertCall } from "./expert-call.js";
@@ -17,16 +17,19 @@ const MAX_RETRY_MS = 2000;
 /** For a worker that is there but refuses, such as one with a full disk. */
 const REFUSED_RETRY_MS = 15_000;
 
+/** A call was withdrawn, the context is full, or an idle stage has given its memory back. */
+export const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
+
 export type LinkState =
   | { kind: "joining" }
   | { kind: "ready"; handle: number; arenaBytes: number; backend: string }
   | { kind: "lost"; cause: TitanError };
 
 export interface LinkJob {
-  /** The worker's number in the placement. */
-  node: number;
   worker: WorkerHandle;
-  engine: Pick<Engine, "setLinked" | "deliver">;
+  /** Any change ends the calls that were in flight. */
+  onLinked(linked: boolean, wantsHints: boolean): void;
+  onReply(reply: Reply): void;
   /** Sends the worker what its store lacks, and describes its share. */
   prepare(options: Pick<SyncOptions, "signal" | "onProgress" | "verify">): Promise<Open>;
   onProgress?: OnProgress | undefined;
@@ -43,6 +46,10 @@ export class ExpertLink {
   losses = 0;
   /** The experts in the worker's memory, each as layer * 65536 + expert. */
   resident = new Set<number>();
+  /** Sees each call and its reply, for a timeline. A stage's step goes by its first layer. */
+  watcher:
+    | { sent(call: { callId: number; layer: number }): void; replied(reply: { callId: number; busyMs: number }): void }
+    | undefined;
   /** Resolves once the first attempt has succeeded or failed. */
   readonly firstAttempt: Promise<void>;
 
@@ -62,7 +69,18 @@ export class ExpertLink {
   }
 
   send(frame: Frame): void {
+    this.watcher?.sent(frame);
     if (this.state.kind === "ready") this.#call?.send({ frame: { ...frame, handle: this.state.handle } });
+  }
+
+  sendStep(step: StageStep & { callId: number }, firstLayer: number): void {
+    this.watcher?.sent({ callId: step.callId, layer: firstLayer });
+    if (this.state.kind === "ready") this.#call?.send({ step });
+  }
+
+  /** Gives the worker up, until it has joined again. */
+  drop(cause: TitanError): void {
+    this.#call?.abort(cause);
   }
 
   cancel(callId: number): void {
@@ -98,7 +116,7 @@ export class ExpertLink {
   }
 
   async #serveUntilLost(): Promise<never> {
-    const { node, worker, engine, prepare, onProgress } = this.#job;
+    const { worker, onLinked, prepare, onProgress } = this.#job;
     const rejoining = this.state.kind === "lost";
     if (rejoining) await worker.rehandshake({ signal: this.#closing.signal });
     this.#closing.signal.throwIfAborted();
@@ -119,7 +137,7 @@ export class ExpertLink {
       this.#lastReading = opened.counters ?? makeCounters();
       this.resident = new Set(opened.resident);
       this.state = { kind: "ready", handle: opened.handle, arenaBytes: opened.arenaBytes, backend: opened.backend };
-      engine.setLinked(node, true, opened.wantsHints);
+      onLinked(true, opened.wantsHints);
       if (rejoining) log.info(`worker ${worker.name} is back`);
       this.#attempted();
       if (!call.signal.aborted) await once(call.signal, "abort");
@@ -130,29 +148,29 @@ export class ExpertLink {
   }
 
   #lose(cause: TitanError): void {
-    this.#job.engine.setLinked(this.#job.node, false, false);
-    if (this.#closing.signal.aborted) return;
-    if (this.state.kind !== "lost") {
+    if (this.state.kind !== "lost" && !this.#closing.signal.aborted) {
       this.losses++;
       log.warn(`${cause.message}; going on without it${cause.hint ? `\n  hint: ${cause.hint}` : ""}`);
     }
     this.state = { kind: "lost", cause };
     this.resident.clear();
+    this.#job.onLinked(false, false);
   }
 
   #receive(reply: Reply): void {
-    const { node, worker, engine } = this.#job;
-    const { callId, rows, errorCode, wantsHints } = reply;
-    engine.deliver(node, callId, errorCode ? null : rows, wantsHints);
+    const { worker, onReply } = this.#job;
+    const { errorCode } = reply;
+    onReply(reply);
+    this.watcher?.replied(reply);
     this.calls++;
     this.busyMs += reply.busyMs;
     this.#count(reply.counters);
     for (const expert of reply.loaded) this.resident.add(expert);
     for (const expert of reply.evicted) this.resident.delete(expert);
     // Joining again also repairs the store, if a damaged record was the cause.
-    if (errorCode && errorCode !== "cancelled") {
+    if (errorCode && !NO_FAULT_OF_THE_WORKER.includes(errorCode)) {
       const code = isErrorCode(errorCode) ? errorCode : "internal";
-      this.#call?.abort(new TitanError(code, `worker ${worker.name}: ${reply.errorMessage}`));
+      this.drop(new TitanError(code, `worker ${worker.name}: ${reply.errorMessage}`));
     }
   }
 

@@ -2,16 +2,17 @@ import { toTitanError } from "../../core/errors.js";
 import { KiB } from "../../core/units.js";
 import { addon } from "../../native/addon.js";
 import type { Engine, StepEntry, StepResult } from "../../native/engine.js";
-import { makeCounters } from "../../native/expert-cache.js";
 import { filled, HotSetFile } from "../../native/hot-set.js";
 import { shrinkUnderPressure } from "../../native/memory-pressure.js";
 import { COORDINATOR_NAME } from "../cluster/config.js";
 import type { ExpertLink } from "./expert-link.js";
-import type { LoadPlan } from "./load.js";
-import { modelOptions, normalizing } from "./model-file.js";
-import { cacheSettings } from "./options.js";
-import { heldByWorkers, routingOptions } from "./routing.js";
-import type { NodeUsage, Usage } from "./usage.js";
+import type { LoadPlan, StagePlan } from "./load-plan.js";
+import { Meter } from "./meter.js";
+import { engineOptions, normalizing } from "./model-file.js";
+import { isAutoBudget } from "./options.js";
+import { heldByWorkers } from "./routing.js";
+import { Pipeline, stageRange } from "./stages/pipeline.js";
+import type { Usage } from "./usage.js";
 import { linkWorkers } from "./worker-shares.js";
 
 /** A worker that is gone must not hold up the report. */
@@ -38,18 +39,16 @@ export class LoadedModel {
   /** How many steps may be under way at once, each on sequences of its own. */
   lanes = 1;
   readonly #hotSet: HotSetFile;
-  readonly #wholeLayers: LoadPlan["layout"]["layers"];
+  readonly #meter: Meter;
+  #pipeline: Pipeline | undefined;
   #stopWatching: (() => void) | undefined;
   #closed: Promise<void> | undefined;
-  #loaded = false;
-  #last: StepResult["dispatch"] | undefined;
-  #totals = { steps: 0, tokens: 0, stepMs: 0, wholeRows: 0 };
+  #hasCache = false;
 
   private constructor(plan: LoadPlan) {
     this.plan = plan;
-    const { name, files, layers } = plan.layout;
-    this.#hotSet = new HotSetFile([name, files.map(({ bytes }) => bytes)]);
-    this.#wholeLayers = layers.filter((layer) => !plan.shardedLayers.some(({ index }) => index === layer.index));
+    this.#hotSet = new HotSetFile([plan.layout.name, plan.layout.files.map(({ bytes }) => bytes)]);
+    this.#meter = new Meter(plan);
     this.engine = addon().createEngine({
       send: (node, frame) => this.links[node]?.send(frame),
       cancel: (node, callId) => this.links[node]?.cancel(callId),
@@ -81,84 +80,70 @@ export class LoadedModel {
   }
 
   async #load(): Promise<void> {
-    const { layout, options, placement, shardedLayers, context, cluster } = this.plan;
-    const usesWorkers = placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0) ?? false;
-    await this.engine.load({
-      ...modelOptions(layout, options, shardedLayers),
-      context,
-      spin: !usesWorkers,
-      cache: { ...cacheSettings(options), budgetBytes: placement?.nodes[0]?.arenaBytes ?? 0 },
-      routing: await routingOptions(layout, options),
-      wire: options.wire ?? "fast",
-      nodeCount: 1 + cluster.workers.length,
-      hedge: options.hedge ?? true,
-    });
-    if (!placement || !this.sharded) return;
-    await this.engine.useOwners(placement.layers.filter((layer) => layer.kind === "sharded"));
-    this.engine.fill(options.cold ? [] : await this.#hotSet.read());
+    const { placement, shardedLayers, stages } = this.plan;
+    const own = stages?.ranges.at(-1);
+    const stage = stages && own && stageRange(own, stages.outline);
+    await this.engine.load({ ...engineOptions(this.plan, shardedLayers, placement?.nodes[0]?.arenaBytes ?? 0), stage });
+    if (this.sharded) await this.#startCache();
     if (this.#closed) return;
-    this.#loaded = true;
-    const auto = options.capacity === undefined && (options.memory?.kind ?? "auto") === "auto";
-    if (auto) this.#stopWatching = shrinkUnderPressure(this.engine);
-    this.links = linkWorkers({ layout, placement, engine: this.engine }, cluster.workers, options);
+    this.links = stages ? this.#startPipeline(stages) : linkWorkers(this.plan, this.engine);
     await Promise.all(this.links.map((link) => link?.firstAttempt));
   }
 
-  /** Runs one batch. Only one may be under way. If it fails or is interrupted, its sequences are as they were. */
+  async #startCache(): Promise<void> {
+    const { placement, options } = this.plan;
+    await this.engine.useOwners(placement?.layers.filter((layer) => layer.kind === "sharded") ?? []);
+    this.engine.fill(options.cold ? [] : await this.#hotSet.read());
+    if (this.#closed) return;
+    this.#hasCache = true;
+    if (isAutoBudget(options)) this.#stopWatching = shrinkUnderPressure(this.engine);
+  }
+
+  /** From here on, the engine's own `rollback` and `copy` reach every stage. */
+  #startPipeline(stages: StagePlan): LoadedModel["links"] {
+    const pipeline = new Pipeline(this.plan, stages, this.engine, this.#meter);
+    this.engine.rollback = (sequence, length) => pipeline.transcript.change({ sequence, source: sequence, length });
+    this.engine.copy = (source, sequence, length) => pipeline.transcript.change({ sequence, source, length });
+    this.#pipeline = pipeline;
+    this.lanes = stages.ranges.filter(({ first, end }) => end > first).length;
+    return pipeline.links;
+  }
+
+  /** Runs one batch. If it fails or is interrupted, its sequences are as they were. */
   async step(
     entries: StepEntry[],
     options: { logits?: boolean; signal?: AbortSignal | undefined } = {},
   ): Promise<StepResult> {
     const { logits = false, signal } = options;
+    try {
+      signal?.throwIfAborted();
+      const result = await (this.#pipeline?.step(entries, logits, signal) ?? this.#stepHere(entries, logits, signal));
+      this.#meter.addStep(entries, result.elapsedMs);
+      return result;
+    } catch (error) {
+      throw signal?.aborted ? signal.reason : toTitanError(error);
+    }
+  }
+
+  async #stepHere(entries: StepEntry[], logits: boolean, signal?: AbortSignal): Promise<StepResult> {
     if (this.plan.options.routeBias && this.links.some(Boolean)) {
       await this.engine.useRemoteResidency(heldByWorkers(this.plan, this.links));
+      signal?.throwIfAborted();
     }
-    signal?.throwIfAborted();
     const cancel = (): void => this.engine.cancel();
     signal?.addEventListener("abort", cancel);
     try {
       const result = await this.engine.step(entries, logits);
-      this.#account(entries, result);
+      this.#meter.addOwnBatch(entries, result);
       return result;
-    } catch (error) {
-      throw signal?.aborted ? signal.reason : toTitanError(error);
     } finally {
       signal?.removeEventListener("abort", cancel);
     }
   }
 
-  #account(entries: StepEntry[], { dispatch, elapsedMs }: StepResult): void {
-    const totals = this.#totals;
-    this.#last = dispatch;
-    totals.steps++;
-    totals.stepMs += elapsedMs;
-    for (const { tokens, outputs } of entries) {
-      totals.tokens += tokens.length;
-      // llama.cpp runs the last block's experts only for the tokens that need logits.
-      for (const { index, expertsUsed } of this.#wholeLayers) {
-        totals.wholeRows += expertsUsed * (index + 1 === this.plan.layout.blockCount ? outputs : tokens.length);
-      }
-    }
-  }
-
   /** Totals since the load. `usageSince` gives what happened between two readings. */
   usage(): Usage {
-    const { wholeRows, ...totals } = this.#totals;
-    const { servingMs = 0, networkMs = 0, guessedRight = 0, guessedFor = 0, rowsUsed, failovers } = this.#last ?? {};
-    const nodeUsage = (node: number): NodeUsage => {
-      const { counters = makeCounters(), wireBytes = 0, calls = 0, busyMs = 0, losses = 0 } = this.links[node] ?? {};
-      const rows = rowsUsed?.[node] ?? 0;
-      return { ...counters, expertRows: rows, wireBytes, calls, busyMs, losses, failovers: failovers?.[node] ?? 0 };
-    };
-    const workers = this.plan.cluster.workers.map((_, at) => nodeUsage(at + 1));
-    const own = {
-      ...nodeUsage(0),
-      ...(this.#loaded ? this.engine.cacheStatus().counters : {}),
-      expertRows: wholeRows + (rowsUsed?.[0] ?? 0),
-      wireBytes: workers.reduce((sum, worker) => sum + worker.wireBytes, 0),
-    };
-    for (const layer of this.#wholeLayers) own.residentBytes += layer.expertCount * layer.bytesPerExpert;
-    return { ...totals, servingMs, networkMs, guessedRight, guessedFor, nodes: [own, ...workers] };
+    return this.#meter.read(this.#hasCache ? this.engine.cacheStatus().counters : undefined, this.links);
   }
 
   /** Asks each worker in use for its peak memory. */
@@ -187,7 +172,7 @@ export class LoadedModel {
 
   /** Waits until no node is filling its cache in the background. Returns the most that each cache has held. */
   settle(): Promise<number[]> {
-    const own = this.#loaded ? filled(this.engine).then(() => this.engine.cacheStatus().peakBytes) : 0;
+    const own = this.#hasCache ? filled(this.engine).then(() => this.engine.cacheStatus().peakBytes) : 0;
     return Promise.all([own, ...this.plan.cluster.workers.map((_, at) => this.links[at + 1]?.settle() ?? 0)]);
   }
 
@@ -200,8 +185,8 @@ export class LoadedModel {
   async #close(): Promise<void> {
     this.#stopWatching?.();
     this.engine.cancel();
-    await Promise.all([this.#loaded && this.#hotSet.save(this.engine), ...this.links.map((link) => link?.close())]);
-    this.#loaded = false;
-    await Promise.all([this.engine.dispose(), this.plan.cluster.close()]);
+    await Promise.all([this.#hasCache && this.#hotSet.save(this.engine), ...this.links.map((link) => link?.close())]);
+    this.#hasCache = false;
+    await Promise.all([this.engine.dispose(), this.#pipeline?.close(), this.plan.cluster.close()]);
   }
 }

@@ -1,8 +1,9 @@
 import { toTitanError } from "../../core/errors.js";
 import { addon } from "../../native/addon.js";
-import type { ModelOptions, Probe, ShardedLayer, Vocabulary } from "../../native/engine.js";
+import type { EngineOptions, ModelOptions, Probe, ShardedLayer, Vocabulary } from "../../native/engine.js";
 import type { ExpertLayer, ModelLayout } from "../models/layout.js";
-import type { LoadOptions } from "./options.js";
+import type { LoadPlan } from "./load-plan.js";
+import { cacheSettings, type LoadOptions } from "./options.js";
 
 export function shardedLayer(layer: ExpertLayer, experts: number[]): ShardedLayer {
   return { ...layer, experts };
@@ -21,6 +22,20 @@ export function modelOptions(layout: ModelLayout, options: LoadOptions, shardedL
     stock: Boolean(options.stock) && canBeMapped(layout),
     repack: options.wire !== "exact",
     shardedLayers,
+  };
+}
+
+export function engineOptions(plan: LoadPlan, shardedLayers: ShardedLayer[], budgetBytes: number): EngineOptions {
+  const { layout, options, placement, cluster } = plan;
+  return {
+    ...modelOptions(layout, options, shardedLayers),
+    context: plan.engineContext,
+    spin: !placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0),
+    cache: { ...cacheSettings(options), budgetBytes },
+    routing: plan.routing,
+    wire: options.wire ?? "fast",
+    nodeCount: 1 + cluster.workers.length,
+    hedge: options.hedge ?? true,
   };
 }
 

@@ -45,6 +45,11 @@ export interface LoadOptions extends PlaceOptions {
   onProgress?: OnProgress | undefined;
 }
 
+/** Whether Titan, and not the user, sizes the coordinator's cache. */
+export function isAutoBudget({ capacity, memory }: LoadOptions): boolean {
+  return capacity === undefined && (memory?.kind ?? "auto") === "auto";
+}
+
 export function cacheSettings(options: LoadOptions): CacheSettings {
   const { policy = "decay", capacity = 0, prefetchWidth = "auto", readers = DEFAULT_READERS } = options;
   const width = prefetchWidth === "auto" ? ADAPTIVE_WIDTH : prefetchWidth;

@@ -4,7 +4,7 @@ import type { ModelLayout } from "../models/layout.js";
 import { readPredictorFile, toSpec } from "../traces/predictor-file.js";
 import { shapeOf } from "../traces/trace.js";
 import type { ExpertLink } from "./expert-link.js";
-import type { LoadPlan } from "./load.js";
+import type { LoadPlan } from "./load-plan.js";
 import type { LoadOptions } from "./options.js";
 
 async function predictorOf(layout: ModelLayout, { predictor = "lookahead" }: LoadOptions): Promise<PredictorSpec> {

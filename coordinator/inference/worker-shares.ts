@@ -1,15 +1,16 @@
 import { hostname, userInfo } from "node:os";
 import type { Engine } from "../../native/engine.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
+import type { Layer } from "../../proto/generated/titan/v1/Layer.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import { PROTOCOL } from "../../proto/version.js";
 import type { WorkerHandle } from "../cluster/connect.js";
 import { expertHashes } from "../cluster/expert-hashes.js";
-import { syncShare } from "../cluster/sync.js";
-import type { ModelLayout } from "../models/layout.js";
-import { expertsOf, type Placement } from "../placement/placement.js";
-import { ExpertLink, type LinkJob } from "./expert-link.js";
-import { cacheSettings, type LoadOptions } from "./options.js";
+import { type SyncOptions, syncShare } from "../cluster/sync.js";
+import { expertsOf } from "../placement/placement.js";
+import { ExpertLink } from "./expert-link.js";
+import type { LoadPlan } from "./load-plan.js";
+import { cacheSettings } from "./options.js";
 
 /** How a worker names this process to another coordinator that it must refuse. */
 function coordinatorName(): string {
@@ -20,31 +21,43 @@ function coordinatorName(): string {
   }
 }
 
-/** Starts a link to each worker that has a share. The list is by node, so its first entry is empty. */
-export function linkWorkers(
-  { layout, placement, engine }: { layout: ModelLayout; placement: Placement; engine: Engine },
-  workers: WorkerHandle[],
-  options: LoadOptions,
-): (ExpertLink | undefined)[] {
+/** Sends a worker what its store lacks of its share, and describes that share. */
+export async function openShare(
+  { layout, options, placement, cluster }: LoadPlan,
+  node: number,
+  sync: SyncOptions,
+): Promise<Omit<Open, "layers"> & { layers: (Layer & { index: number })[]; budgetBytes: number }> {
+  const share = placement ? expertsOf(placement, node) : [];
   const shapes = new Map(layout.layers.map((layer) => [layer.index, layer]));
-  const link = (worker: WorkerHandle, node: number): ExpertLink | undefined => {
-    const share = expertsOf(placement, node);
-    if (share.length === 0) return undefined;
-    const prepare: LinkJob["prepare"] = async (sync): Promise<Open> => {
-      await syncShare(worker, layout, share, sync);
-      const layers = await expertHashes(layout, share, { signal: sync.signal });
-      return {
-        protocol: PROTOCOL,
-        engineBuild: ENGINE_BUILD,
-        coordinator: coordinatorName(),
-        model: layout.name,
-        layers: layers.map((layer) => ({ ...shapes.get(layer.index), ...layer, steps: engine.stepsOf(layer.index) })),
-        budgetBytes: placement.nodes[node]?.arenaBytes ?? 0,
-        cache: cacheSettings(options),
-        cold: options.cold ?? false,
-      };
-    };
-    return new ExpertLink({ node, worker, engine, prepare, onProgress: options.onProgress });
+  await syncShare(cluster.workers[node - 1] as WorkerHandle, layout, share, sync);
+  const layers = await expertHashes(layout, share, { signal: sync.signal });
+  return {
+    protocol: PROTOCOL,
+    engineBuild: ENGINE_BUILD,
+    coordinator: coordinatorName(),
+    model: layout.name,
+    layers: layers.map((layer) => ({ ...shapes.get(layer.index), ...layer })),
+    budgetBytes: placement?.nodes[node]?.arenaBytes ?? 0,
+    cache: cacheSettings(options),
+    cold: options.cold ?? false,
   };
-  return [undefined, ...workers.map((worker, at) => link(worker, at + 1))];
+}
+
+/** Starts a link to each worker that has experts to serve. The list is by node, so its first entry is empty. */
+export function linkWorkers(plan: LoadPlan, engine: Engine): (ExpertLink | undefined)[] {
+  const link = (worker: WorkerHandle, node: number): ExpertLink | undefined => {
+    if (!plan.placement || expertsOf(plan.placement, node).length === 0) return undefined;
+    return new ExpertLink({
+      worker,
+      onProgress: plan.options.onProgress,
+      onLinked: (linked, wantsHints) => engine.setLinked(node, linked, wantsHints),
+      onReply: ({ callId, errorCode, rows, wantsHints }) =>
+        engine.deliver(node, callId, errorCode ? null : rows, wantsHints),
+      prepare: async (sync) => {
+        const open = await openShare(plan, node, sync);
+        return { ...open, layers: open.layers.map((layer) => ({ ...layer, steps: engine.stepsOf(layer.index) })) };
+      },
+    });
+  };
+  return [undefined, ...plan.cluster.workers.map((worker, at) => link(worker, at + 1))];
 }

@@ -22,7 +22,8 @@ export async function reachWorkers(options: LoadOptions): Promise<Cluster> {
   }
   if (connected) return { ...connected, close: ALONE.close };
   const cluster = await connectCluster({ clusterFile, nodes, localWorkers, backend, threads, signal });
-  const needed = Boolean(nodes?.length || localWorkers) || placement === "layers" || placement === "striped";
+  const needed =
+    Boolean(nodes?.length || localWorkers) || (typeof placement === "string" && !["auto", "local"].includes(placement));
   const [first, ...rest] = cluster.absent;
   const fatal = needed && cluster.workers.length === 0 ? first : undefined;
   for (const { error } of fatal ? rest : cluster.absent) {

@@ -19,6 +19,14 @@ Layer readLayer(Field layer) {
           layer["experts"].list<int>()};
 }
 
+void addHashes(Field layer, std::map<std::pair<int, int>, std::string>& hashes) {
+  int index = layer["index"];
+  std::vector<int> experts = layer["experts"].list<int>();
+  std::vector<std::string> names = layer["hashes"].list<std::string>();
+  if (names.size() != experts.size()) throw Error("invalid_input", "layer ", index, " needs a hash for each expert");
+  for (size_t i = 0; i < names.size(); i++) hashes[{index, experts[i]}] = names[i];
+}
+
 CacheOptions readCacheOptions(Field options, bool servesAll) {
   return {options["budgetBytes"],   options["policy"],  options["capacity"],
           options["prefetchWidth"], options["readers"], servesAll};

@@ -1,7 +1,7 @@
 // `Engine` of native/engine.ts: the coordinator's model.
 #include <algorithm>
-#include "bindings.h"
 
+#include "bindings.h"
 #include "cache.h"
 #include "routing.h"
 #include "sampler-fields.h"
@@ -67,6 +67,19 @@ Napi::Promise load(State& state, Info info) {
   });
 }
 
+struct StageInput {
+  std::vector<uint8_t> boundary;
+  std::vector<std::pair<std::string, std::vector<uint8_t>>> tables;
+};
+
+StageInput readStageInput(Field given) {
+  if (!given.present()) return {};
+  auto readTable = [](Field table) {
+    return std::pair(table["name"].as<std::string>(), table["rows"].bytes<uint8_t>());
+  };
+  return {given["boundary"].bytes<uint8_t>(), given["tables"].map(readTable)};
+}
+
 Napi::Promise step(State& state, Info info) {
   std::vector<StepEntry> entries = Field(info[0]).map([](Field entry) {
     return StepEntry{entry["sequence"], entry["position"], entry["tokens"].list<llama_token>(), entry["outputs"],
@@ -74,8 +87,15 @@ Napi::Promise step(State& state, Info info) {
   });
   state.cancelled = false;
   return state.thread.run(
-      info.Env(), [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>()]() -> Result {
+      info.Env(),
+      [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>(),
+       input = std::make_shared<StageInput>(readStageInput(info[2]))]() -> Result {
+        Boundary* boundary = session.model().boundary();
+        if (boundary) boundary->begin(std::move(input->boundary));
+        for (const auto& [name, rows] : input->tables) session.model().writeRows(name, rows);
         auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
+        auto outgoing =
+            std::make_shared<std::vector<uint8_t>>(boundary ? boundary->takeOutgoing() : std::vector<uint8_t>());
         Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
         Guesser::Recall recall = session.local() ? session.routing().guesser()->recall() : Guesser::Recall{};
         return [=](Napi::Env env) {
@@ -83,7 +103,7 @@ Napi::Promise step(State& state, Info info) {
           Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
           std::ranges::copy(result->logits, logits.Data());
           addSamples(object, result->sampled);
-          object["logits"] = logits;
+          object["logits"] = logits, object["boundary"] = toBuffer(env, *outgoing);
           object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
           dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
           dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);

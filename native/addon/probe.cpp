@@ -26,6 +26,18 @@ Napi::Value toProbe(Napi::Env env, std::shared_ptr<Model> loaded) {
                        };
                      });
   });
+  exportFunction(probe, "findCuts", [model](Info info) {
+    return runOnPool(info.Env(), Napi::Object::New(info.Env()),
+                     [held = model(), blocks = Field(info[0]).as<int>()]() -> Result {
+                       bool recurrent = llama_model_is_recurrent(held->get()) || llama_model_is_hybrid(held->get());
+                       return [cuts = held->findCuts(blocks), recurrent](Napi::Env loop) {
+                         Napi::Object result = Napi::Object::New(loop);
+                         result["allowed"] = toArray(loop, cuts.allowed), result["splitsSequences"] = recurrent;
+                         if (!cuts.refusal.empty()) result["refusal"] = cuts.refusal;
+                         return result;
+                       };
+                     });
+  });
   return probe;
 }
 

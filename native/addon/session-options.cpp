@@ -20,6 +20,7 @@ ShardOptions readShards(Field layers, Field given) {
                       .hedge = given["hedge"]};
   shards.layers = layers.map([&](Field layer) {
     shards.extents[layer["index"]] = layer["parts"].map(readExtent);
+    if (layer["hashes"].present()) addHashes(layer, shards.hashes);
     if (Field router = layer["router"]; router.present()) {
       shards.routers[layer["index"]] = {*readMatrix(router["weights"]), readMatrix(router["bias"]),
                                         readMatrix(router["selectionBias"])};
@@ -27,6 +28,13 @@ ShardOptions readShards(Field layers, Field given) {
     return readLayer(layer);
   });
   return shards;
+}
+
+StoredModel readStoredModel(Field given) {
+  auto readRecord = [](Field record) {
+    return StoredModel::Record{record["hash"], record["partBytes"].list<size_t>(), record["offsets"].list<size_t>()};
+  };
+  return {given["objectsDir"], given["header"].bytes<uint8_t>(), given["fileBytes"], given["records"].map(readRecord)};
 }
 
 }  // namespace
@@ -44,6 +52,9 @@ ModelOptions readModelOptions(Field given) {
       options.absentTensors[name] = {layer["index"], part++};
     }
   }
+  if (Field stage = given["stage"]; stage.present())
+    options.stage = {stage["first"], stage["end"], stage["storedBlocks"], stage["last"]};
+  if (given["stored"].present()) options.stored = std::make_shared<StoredModel>(readStoredModel(given["stored"]));
   return options;
 }
 

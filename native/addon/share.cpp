@@ -36,10 +36,7 @@ Napi::Promise load(State& state, Info info) {
   std::vector<Layer> layers = options["layers"].map([&](Field given) {
     Layer layer = readLayer(given);
     layer.program = readSteps(given["steps"]);
-    std::vector<std::string> names = given["hashes"].list<std::string>();
-    if (names.size() != layer.owned.size())
-      throw Error("invalid_input", "layer ", layer.index, " needs a hash for each expert");
-    for (size_t i = 0; i < names.size(); i++) hashes[{layer.index, layer.owned[i]}] = names[i];
+    addHashes(given, hashes);
     return layer;
   });
   StoreSource source(options["objectsDir"], std::move(hashes), options["cache"]["pageCache"]);

@@ -5,7 +5,7 @@ import { median } from "./support/rounds.js";
 const [count = 200, first = 0] = process.argv.slice(2, 4).map(Number);
 const outcomes = [];
 const seeds = Array.from({ length: count }, (_, at) => first + at);
-for await (const outcome of runFaults(seeds, { placement: process.argv[4] })) {
+for await (const outcome of runFaults(seeds, process.argv[4])) {
   console.error(JSON.stringify(outcome));
   outcomes.push(outcome);
 }
@@ -22,8 +22,8 @@ const row = (kind) => ({
   "load, ms (median / most)": pauses(kind, true),
 });
 console.table(Object.fromEntries(KINDS.map((kind) => [kind, row(kind)])));
-const wrong = outcomes.filter(({ same }) => !same);
+const wrong = outcomes.filter(({ right }) => !right);
 console.log(
-  `${outcomes.length} faults, ${outcomes.filter(({ victims }) => victims.length > 1).length} of all workers at once; ${wrong.length} changed the tokens`,
+  `${outcomes.length} faults, ${outcomes.filter(({ victims }) => victims.length > 1).length} of all workers at once; ${wrong.length} gave wrong tokens`,
 );
 process.exitCode = wrong.length > 0 ? 1 : 0;

@@ -1,24 +1,31 @@
 import { closeSync, openSync, readdirSync, statSync, utimesSync, writeSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
+import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
 import { titan } from "../support/cli.js";
 import { KINDS, runFaults } from "../support/faults/driver.js";
 import { generatedModel } from "../support/generated-models.js";
-import { withLoaded } from "../support/logits.js";
+import { NO_WORKERS, withLoaded } from "../support/logits.js";
 import { skipWithoutNetwork, until } from "../support/network/network.js";
-import { bitsAfterPrompts, share, useWorkers, variedTokens } from "../support/sharding.js";
+import { bitsAfterPrompts, bitsOf, share, useWorkers, variedTokens } from "../support/sharding.js";
 
 const path = await generatedModel("olmoe");
 const TOKENS = variedTokens(40, 320);
 const bits = (model) => bitsAfterPrompts(model, TOKENS, [30], 4);
 const stock = await withLoaded(path, { stock: true, threads: 1 }, bits);
 
-test.skipIf(skipWithoutNetwork())(
-  "each kind of fault leaves the tokens as they are, and the workers rejoin",
-  async () => {
-    const outcomes = [];
-    for await (const { kind, same } of runFaults([0, 1, 2, 3, 4])) outcomes.push([kind, same]);
-    expect(outcomes).toEqual(KINDS.map((kind) => [kind, true]));
+describe.skipIf(skipWithoutNetwork())(
+  "on the test network, no fault fails a request or spoils its tokens, and workers rejoin",
+  () => {
+    test.each([
+      ["striped", [0, 1, 2, 3, 4]],
+      ["stages", [15, 1, 18]],
+    ])("%s", async (placement, seeds) => {
+      const outcomes = [];
+      for await (const { kind, right } of runFaults(seeds, placement)) outcomes.push([kind, right]);
+      expect(outcomes).toEqual(seeds.map((seed) => [KINDS[seed % KINDS.length], true]));
+    });
   },
 );
 
@@ -63,6 +70,28 @@ describe("with two workers", () => {
       await until("the repair", async () => String(await rowsDuring(model)) === String(healthy), 30_000);
     });
   });
+});
+
+test("a stage that gave its memory back while idle is rebuilt from the tokens", async () => {
+  const local = new LocalWorker(9, { backend: "cpu", threads: 1, args: ["--idle", "0.3s"] });
+  await local.start();
+  onTestFinished(() => local.stop());
+  const worker = await connectLocalWorker(local);
+  const goOn = async (model, pause) => {
+    await bitsAfterPrompts(model, TOKENS, [30], 0);
+    await pause();
+    const entry = { sequence: 0, position: 30, tokens: [TOKENS[30]], outputs: 1, sample: false };
+    return bitsOf((await model.step([entry], { logits: true })).logits);
+  };
+  await withLoaded(
+    path,
+    { connected: { ...NO_WORKERS, workers: [worker] }, placement: "stages", threads: 1 },
+    async (model) => {
+      const unloaded = () => until("the memory's return", async () => (await worker.statistics()).holds[0].bytes === 0);
+      expect(`30+1: ${await goOn(model, unloaded)}`).toBe(stock[1]);
+      expect(model.usage().nodes[1].losses).toBe(0);
+    },
+  );
 });
 
 test("28 small workers form a cluster and answer", { timeout: 240_000 }, async () => {

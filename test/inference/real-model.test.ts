@@ -38,6 +38,20 @@ describe.skipIf(!path)("the real model", { timeout: 300_000 }, () => {
     });
   });
 
+  test.each([2, 3, 4])("gives stock's bits on %i stages", async (count) => {
+    stock ??= await stockBits();
+    await withLoaded(path, { connected: workers(count - 1), threads, placement: "stages" }, async (model) => {
+      const lengths = count === 3 || FULL ? [1, 2, 33, 600] : [1, 2, 33];
+      expect(await bitsAfterPrompts(model, await tokens, lengths)).toEqual(stock.slice(0, 3 * lengths.length));
+      expect(
+        model
+          .usage()
+          .nodes.slice(1)
+          .every((node) => node.expertRows > 0 && node.losses === 0),
+      ).toBe(true);
+    });
+  });
+
   test("gives stock's bits under every policy and kind of prefetching, with reads delayed at random", async () => {
     const text = (await tokens).slice(0, 10);
     const bits = (model) => bitsAfterPrompts(model, text, [4], 6);

@@ -13,9 +13,9 @@ export const MOE_ARCHITECTURES: string[] = Object.keys(ARCHITECTURE_KEYS).sort()
  * The path of a cached GGUF of that architecture with random weights: 4 blocks, 8 experts of q8_0, k = 4.
  * It has no tokenizer, so feed it token ids below `VOCABULARY`.
  */
-export async function architectureModel(architecture: string): Promise<string> {
+export async function architectureModel(architecture: string, moreKeys = {}): Promise<string> {
   const metadata = {
-    ...architectureMetadata(architecture, { ...COMMON_KEYS, ...ARCHITECTURE_KEYS[architecture] }),
+    ...architectureMetadata(architecture, { ...COMMON_KEYS, ...ARCHITECTURE_KEYS[architecture], ...moreKeys }),
     "general.alignment": meta.u32(32),
     "tokenizer.ggml.model": meta.string("no_vocab"),
   };

@@ -1,18 +1,22 @@
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
+import type { Counters } from "../../native/expert-cache.js";
 import { filled } from "../../native/hot-set.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
-import type { Share } from "../../native/share.js";
 import { toStatus } from "../../proto/calls.js";
 import type { Frame__Output as Frame } from "../../proto/generated/titan/v1/Frame.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
+import type { Reply } from "../../proto/generated/titan/v1/Reply.js";
 import type { ServeRequest__Output as ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
+import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import { checkCompatible, PROTOCOL } from "../../proto/version.js";
 import type { WorkerContext } from "../context.js";
 import type { Hold } from "./hold.js";
 import type { Holds } from "./holds.js";
+import type { LoadedShare } from "./loaded-share.js";
+import { StageShare } from "./stage-share.js";
 
 /** A coordinator has a few frames in flight. Past this many, the stream is not read. */
 const MAX_PENDING_FRAMES = 64;
@@ -21,17 +25,19 @@ const MAX_TOKENS_BETWEEN_FRAMES = 1024;
 
 export type ExpertCall = ServerDuplexStream<ServeRequest, ServeResponse>;
 
+type Loaded = LoadedShare["share"];
+
 let lastHandle = 0;
 let lastTicket = 0;
 
-/** One coordinator's stream: an Open, and then frames. A bad frame fails that call alone. */
+/** One coordinator's stream: an Open, and then frames or steps. A bad one fails that call alone. */
 export class ExpertStream {
   readonly #call: ExpertCall;
   readonly #context: WorkerContext;
   readonly #holds: Holds;
   readonly #handle = ++lastHandle;
   /** By ticket. */
-  readonly #pending = new Map<number, { callId: number; share: Share | undefined }>();
+  readonly #pending = new Map<number, { callId: number; share: Loaded | undefined }>();
   #state: { kind: "new" | "opening" | "ended" } | { kind: "open"; hold: Hold } = { kind: "new" };
   #tokenClock: number | undefined;
 
@@ -49,12 +55,13 @@ export class ExpertStream {
     if (draining) this.#fail(new TitanError("unavailable", "it has been drained"));
   };
 
-  async #receive({ open, frame, cancel, settle }: ServeRequest): Promise<void> {
+  async #receive({ open, frame, step, cancel, settle }: ServeRequest): Promise<void> {
     const state = this.#state;
     if (state.kind === "ended") return;
     if (state.kind === "new" && open) return this.#open(open);
     if (state.kind !== "open" || open) throw new TitanError("invalid_input", "a stream starts with one Open");
     if (frame) return this.#serve(state.hold, frame);
+    if (step) return this.#step(state.hold, step);
     if (settle) return this.#settle(state.hold);
     for (const [ticket, { callId, share }] of this.#pending) if (callId === cancel?.callId) share?.cancel(ticket);
   }
@@ -64,7 +71,7 @@ export class ExpertStream {
     checkCompatible(this.#context.options.name, { protocol: PROTOCOL, engineBuild: ENGINE_BUILD }, open);
     this.#onDrain(this.#context.drain.draining);
     if (this.#state.kind !== "opening") return;
-    const hold = await this.#holds.acquire(open);
+    const hold = await this.#holds.acquire(open, this.#handle);
     if (this.#state.kind !== "opening") return void hold.streams--;
     this.#state = { kind: "open", hold };
     const share = await hold.use();
@@ -73,23 +80,40 @@ export class ExpertStream {
     this.#write({ opened: { handle, arenaBytes, counters, resident, wantsHints, backend } });
   }
 
-  async #serve(hold: Hold, frame: Frame): Promise<void> {
+  #serve(hold: Hold, frame: Frame): Promise<void> {
     const { callId, epoch, handle, tokenClock } = frame;
-    const ticket = ++lastTicket;
-    const pending: { callId: number; share: Share | undefined } = { callId, share: undefined };
-    if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES) this.#call.pause();
     const tokens = Math.min(Math.max(0, tokenClock - (this.#tokenClock ?? tokenClock)), MAX_TOKENS_BETWEEN_FRAMES);
     this.#tokenClock = tokenClock;
+    return this.#answer(hold, { callId, epoch }, (share, ticket) => {
+      if (handle === this.#handle && !(share instanceof StageShare)) return share.serve(frame, ticket, tokens);
+      throw new TitanError("invalid_input", `handle ${handle} is no share of experts on this stream`);
+    });
+  }
+
+  #step(hold: Hold, step: StageStep): Promise<void> {
+    return this.#answer(hold, { callId: step.callId }, (share) => {
+      if (hold.user.handle === this.#handle && share instanceof StageShare) return share.step(step);
+      throw new TitanError("invalid_input", "this stream holds no stage");
+    });
+  }
+
+  async #answer(
+    hold: Hold,
+    call: { callId: number; epoch?: number },
+    compute: (share: Loaded, ticket: number) => Promise<Omit<Reply, "counters"> & { counters?: Counters }>,
+  ): Promise<void> {
+    const ticket = ++lastTicket;
+    const pending: { callId: number; share: Loaded | undefined } = { callId: call.callId, share: undefined };
+    if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES) this.#call.pause();
     try {
-      if (handle !== this.#handle) throw new TitanError("invalid_input", `handle ${handle} is not this stream's`);
       const share = hold.use();
       pending.share = share instanceof Promise ? await share : share;
-      const served = await pending.share.serve(frame, ticket, tokens);
-      if (callId !== 0) this.#write({ reply: { ...served, callId, epoch, counters: hold.counters(served.counters) } });
+      const result = await compute(pending.share, ticket);
+      if (call.callId !== 0) this.#write({ reply: { ...result, ...call, counters: hold.counters(result.counters) } });
     } catch (thrown) {
       const { code, message } = toTitanError(thrown);
       if (code !== "cancelled") log.warn(`a call of ${hold.open.coordinator} failed: ${message}`);
-      if (callId !== 0) this.#write({ reply: { callId, epoch, errorCode: code, errorMessage: message } });
+      if (call.callId !== 0) this.#write({ reply: { ...call, errorCode: code, errorMessage: message } });
     } finally {
       this.#pending.delete(ticket);
       if (this.#call.isPaused() && !this.#call.writableNeedDrain) this.#call.resume();
@@ -119,7 +143,8 @@ export class ExpertStream {
     this.#state = { kind: "ended" };
     this.#context.drain.off("change", this.#onDrain);
     if (state.kind !== "open") return;
-    for (const [ticket, { share }] of this.#pending) share?.cancel(ticket);
+    const takenOver = state.hold.open.stage && state.hold.user.handle !== this.#handle;
+    if (!takenOver) for (const [ticket, { share }] of this.#pending) share?.cancel(ticket);
     state.hold.streams--;
     await (this.#context.drain.draining ? this.#holds.endUnused() : state.hold.saveHotSet());
   }

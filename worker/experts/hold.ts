@@ -1,10 +1,14 @@
+import { asExpertHash } from "../../core/ids.js";
 import { log } from "../../core/log.js";
 import { formatBytes } from "../../core/units.js";
 import { type Counters, countersThen, makeCounters } from "../../native/expert-cache.js";
-import type { Share } from "../../native/share.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
 import type { WorkerContext } from "../context.js";
 import { type LoadedShare, loadShare } from "./loaded-share.js";
+
+function hashesOf({ layers, stage }: Open): string[] {
+  return [...layers.flatMap(({ hashes }) => hashes), ...(stage?.dense.map(({ hash }) => hash) ?? [])];
+}
 
 /**
  * A claim on the worker's memory for one share of a model. When no work comes for a while the memory goes back to
@@ -13,6 +17,8 @@ import { type LoadedShare, loadShare } from "./loaded-share.js";
 export class Hold {
   /** The open streams. With none, the share is only kept warm. */
   streams = 0;
+  /** A stage has a KV cache, so it serves one run at a time, and only that run's latest stream. */
+  user = { runId: "", handle: 0 };
   /** What it may take: the budget at first, and then the arena's real size. */
   claimBytes: number;
   readonly open: Open;
@@ -28,12 +34,12 @@ export class Hold {
     this.#context = context;
     this.open = open;
     this.claimBytes = budgetBytes;
-    this.#unpin = context.store.pin(open.layers.flatMap(({ hashes }) => hashes));
+    this.#unpin = context.store.pin(hashesOf(open).map(asExpertHash));
     this.#idle = setTimeout(onIdle, context.options.idleMs).unref();
   }
 
   /** Marks the hold as in use. Returns the share itself if it is in memory, which saves a frame a turn of the loop. */
-  use(): Share | Promise<Share> {
+  use(): LoadedShare["share"] | Promise<LoadedShare["share"]> {
     this.#idle.refresh();
     if (this.#loaded) return this.#loaded.share;
     this.#loading ??= this.#load().finally(() => {

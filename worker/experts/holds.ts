@@ -1,6 +1,5 @@
 import { createHash } from "node:crypto";
 import { TitanError } from "../../core/errors.js";
-import { asExpertHash } from "../../core/ids.js";
 import { formatBytes } from "../../core/units.js";
 import { type Counters, countersThen, makeCounters } from "../../native/expert-cache.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
@@ -11,9 +10,10 @@ import { Hold } from "./hold.js";
 const MAX_HOLDS = 16;
 
 /** Streams that ask for the same experts, cached alike, share one hold. */
-function signatureOf({ layers, cache, budgetBytes }: Open): string {
-  return createHash("sha256")
-    .update(JSON.stringify([layers, cache, budgetBytes]))
+function signatureOf({ layers, cache, budgetBytes, stage }: Open): string {
+  const hash = createHash("sha256").update(stage?.header ?? "");
+  return hash
+    .update(JSON.stringify([layers, cache, budgetBytes, stage && { ...stage, header: "", runId: "" }]))
     .digest("hex");
 }
 
@@ -36,14 +36,17 @@ export class Holds {
   }
 
   /** The caller lowers `streams` when it has finished. */
-  acquire(open: Open): Promise<Hold> {
-    for (const { hashes } of open.layers) hashes.forEach(asExpertHash);
-    const signature = signatureOf(open);
+  acquire(open: Open, handle: number): Promise<Hold> {
+    const runId = open.stage?.runId ?? "";
     return this.#inTurn(async () => {
+      let signature = signatureOf(open);
+      const alike = this.#holds.get(signature);
+      if (alike && alike.streams > 0 && alike.user.runId !== runId) signature += runId;
       if (open.cold) await this.#endIfUnused(signature);
       const hold = this.#holds.get(signature) ?? (await this.#create(signature, open));
       await hold.use();
       hold.streams++;
+      hold.user = { runId, handle };
       return hold;
     });
   }
@@ -54,7 +57,7 @@ export class Holds {
     const total = (bytes: (hold: Hold) => number): number => others.reduce((sum, hold) => sum + bytes(hold), 0);
     const budget = memoryBudgetBytes(
       this.#context,
-      total((hold) => hold.counters().residentBytes),
+      total((hold) => (hold.open.stage ? hold.takenBytes : hold.counters().residentBytes)),
     );
     const leftBytes = others.length < MAX_HOLDS ? Math.max(0, budget - total((hold) => hold.claimBytes)) : 0;
     const onIdle = (): void =>

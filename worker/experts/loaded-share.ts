@@ -8,10 +8,11 @@ import { defaultThreads } from "../../native/threads.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
 import type { WorkerContext } from "../context.js";
 import { keepMacAwake } from "./keep-awake-macos.js";
+import { StageShare } from "./stage-share.js";
 
 /** A share in memory, with all that lasts as long as it does. */
 export interface LoadedShare {
-  share: Share;
+  share: Share | StageShare;
   saveHotSet(): Promise<void>;
   unload(): Promise<void>;
 }
@@ -21,27 +22,35 @@ function cacheOptions({ cache }: Open, budgetBytes: number): CacheOptions {
   return { ...cache, policy: cache.policy as Policy, budgetBytes };
 }
 
+async function loadExperts(context: WorkerContext, open: Open, share: Share, cache: CacheOptions): Promise<void> {
+  const { backend, threads = defaultThreads() } = context.options;
+  await share.load({ layers: open.layers, objectsDir: context.store.objectsDir, cache, backend, threads });
+}
+
 export async function loadShare(context: WorkerContext, open: Open, budgetBytes: number): Promise<LoadedShare> {
-  const { backend, threads = defaultThreads(), memoryBytes } = context.options;
-  const hotSet = new HotSetFile([open.model, open.layers[0]?.parts]);
-  const share = addon().createShare();
+  const options = cacheOptions(open, budgetBytes);
+  const share = open.stage ? new StageShare() : addon().createShare();
   try {
-    const cache = cacheOptions(open, budgetBytes);
-    await share.load({ layers: open.layers, objectsDir: context.store.objectsDir, cache, backend, threads });
-    share.fill(open.cold ? [] : await hotSet.read());
+    await (share instanceof StageShare
+      ? share.load(context, open, options)
+      : loadExperts(context, open, share, options));
   } catch (error) {
     await share.dispose();
     throw error;
   }
-  const stopWatching = memoryBytes === undefined ? shrinkUnderPressure(share) : undefined;
+  const cache = share instanceof StageShare ? share.cache : share;
+  const hotSet = new HotSetFile([open.model, open.layers[0]?.parts.map(({ type, rows }) => [type, rows])]);
+  cache?.fill(open.cold ? [] : await hotSet.read());
+  const stopWatching = cache && context.options.memoryBytes === undefined ? shrinkUnderPressure(cache) : undefined;
   const letSleep = process.platform === "darwin" ? keepMacAwake() : undefined;
+  const saveHotSet = async (): Promise<void> => cache && hotSet.save(cache);
   return {
     share,
-    saveHotSet: () => hotSet.save(share),
+    saveHotSet,
     async unload() {
       stopWatching?.();
       letSleep?.();
-      await hotSet.save(share);
+      await saveHotSet();
       await share.dispose();
     },
   };

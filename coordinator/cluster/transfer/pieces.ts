@@ -7,6 +7,7 @@ import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 
 /** Small enough that a change or a broken transfer costs little. */
 const DENSE_PIECE_BYTES = 4 * MiB;
+const TENSOR_PIECE_BYTES = 12 * MiB;
 
 /** Bytes of a model that are hashed and sent as one: an expert's parts, or a run of what lies between experts. */
 export interface Piece {
@@ -27,6 +28,14 @@ export function expertPieces(layout: ModelLayout, index: number, experts: readon
     if (layer && Number.isInteger(expert) && expert >= 0 && expert < layer.expertCount)
       return expertPiece(layer, expert);
     throw new TitanError("invalid_input", `${layout.name} has no expert ${expert} in layer ${index}`);
+  });
+}
+
+/** A dense tensor of a stage. The largest routers, of 11 MB, stay in one piece, which lookahead needs. */
+export function tensorPieces({ file, offset, bytes }: Span): Piece[] {
+  return Array.from({ length: Math.ceil(bytes / TENSOR_PIECE_BYTES) }, (_, at) => {
+    const start = at * TENSOR_PIECE_BYTES;
+    return pieceOf([{ file, offset: offset + start, bytes: Math.min(TENSOR_PIECE_BYTES, bytes - start) }]);
   });
 }
 

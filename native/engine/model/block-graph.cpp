@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "ggml-backend-impl.h"
+#include "stage/graph-place.h"
 
 namespace titan {
 
@@ -19,11 +20,6 @@ enum class Stage { Outside, Weights, Hidden, Output, Weighted };
 
 /// Longer than any block. It bounds the walk back through the dense graph.
 constexpr int kMaxDepth = 12;
-
-bool isView(const ggml_tensor* node) {
-  return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE ||
-         node->op == GGML_OP_TRANSPOSE;
-}
 
 Stage stageOf(const ggml_tensor* node, int depth = 0) {
   if (!node || depth > kMaxDepth) return Stage::Outside;
@@ -137,7 +133,7 @@ BlockGraph findBlock(ggml_cgraph* split) {
   for (int i = 0; i < ggml_graph_n_nodes(split); i++) {
     ggml_tensor* node = ggml_graph_node(split, i);
     if (!block.input && node->op == GGML_OP_MUL_MAT_ID) block.input = node->src[1], block.ids = node->src[2];
-    if (!isView(node)) block.output = node;
+    if (!isViewOp(node)) block.output = node;
   }
   if (stageOf(block.output) == Stage::Weighted) block.weights = block.output->src[1];
   return block;
@@ -159,7 +155,7 @@ Program readProgram(ggml_cgraph* split, const std::function<uint32_t(const ggml_
   reader.read(block.weights ? block.output->src[0] : block.output);
   for (int i = 0; i < ggml_graph_n_nodes(split); i++) {
     const ggml_tensor* node = ggml_graph_node(split, i);
-    bool accounted = node == block.output || isView(node) || reader.hasRead(node) || stageOf(node) == Stage::Weights;
+    bool accounted = node == block.output || isViewOp(node) || reader.hasRead(node) || stageOf(node) == Stage::Weights;
     if (!accounted) ProgramReader::refuse(node);
   }
   return reader.program;

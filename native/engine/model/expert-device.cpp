@@ -3,25 +3,11 @@
 #include <cstring>
 #include <mutex>
 
+#include "model/absent-buffer.h"
 #include "model/block-graph.h"
 
 namespace titan {
 namespace {
-
-/// llama.cpp's loader looks tensors up by name to read them. With this in front, it skips them.
-constexpr char kSkipMark = '~';
-
-ggml_backend_buffer_t allocateNothing(ggml_backend_buffer_type_t type, size_t size) {
-  ggml_backend_buffer_i buffer{};
-  buffer.get_base = [](auto) { return reinterpret_cast<void*>(0x1000); };  // never dereferenced
-  buffer.clear = [](auto, auto) {};
-  buffer.set_tensor = [](auto, auto, auto, auto, auto) {};
-  buffer.init_tensor = [](auto, ggml_tensor* tensor) {
-    if (!tensor->view_src) ggml_set_name(tensor, (kSkipMark + std::string(tensor->name)).c_str());
-    return GGML_STATUS_SUCCESS;
-  };
-  return ggml_backend_buffer_init(type, buffer, nullptr, size);
-}
 
 template <typename Value>
 const Value* element(const ggml_tensor* tensor, int64_t i0, int64_t i1, int64_t i2) {
@@ -80,7 +66,9 @@ ExpertDevice::ExpertDevice(std::map<std::string, Tensor> tensors)
   bufferType_.context = this;
   bufferType_.iface.get_name = [](auto) { return kAbsentBufferName; };
   bufferType_.iface.get_alignment = [](auto) -> size_t { return 32; };
-  bufferType_.iface.alloc_buffer = allocateNothing;
+  bufferType_.iface.alloc_buffer = [](auto type, size_t size) {
+    return ggml_backend_buffer_init(type, absentBuffer(), nullptr, size);
+  };
   overrides_[0] = {pattern_.c_str(), &bufferType_};
 }
 

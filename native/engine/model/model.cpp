@@ -5,9 +5,29 @@
 #include "common.h"
 #include "llama-ext.h"
 
-namespace titan {
+/// Exported by llama.cpp, but declared only in a private header.
+const std::vector<std::pair<std::string, ggml_tensor*>>& llama_internal_get_tensor_map(const llama_model* model);
 
-Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled) : device_(findDevice(options.backend)) {
+namespace titan {
+namespace {
+
+llama_model_ptr loadWeights(const ModelOptions& options, const llama_model_params& params) {
+  if (options.stored) {
+    StoredModelReader reader(*options.stored);
+    llama_model_ptr model(llama_model_load_from_file_ptr(reader.stream(), params));
+    reader.check();
+    return model;
+  }
+  std::vector<const char*> paths;
+  for (const std::string& path : options.paths) paths.push_back(path.c_str());
+  return llama_model_ptr(paths.size() == 1 ? llama_model_load_from_file(paths[0], params)
+                                           : llama_model_load_from_splits(paths.data(), paths.size(), params));
+}
+
+}  // namespace
+
+Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, const CpuThreads* threads)
+    : device_(findDevice(options.backend)) {
   using Weights = ModelOptions::Weights;
   llama_model_params params = llama_model_default_params();
   ggml_backend_dev_t devices[] = {isCpu(device_) ? nullptr : device_, nullptr};
@@ -23,14 +43,19 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled) : 
     experts_ = std::make_unique<ExpertDevice>(options.absentTensors);
     params.tensor_buft_overrides = experts_->overrides();
   }
+  if (options.stage) {
+    stage_ = std::make_unique<StageDevices>(*options.stage, device_, *threads);
+    stage_->configure(params);
+  }
 
-  std::vector<const char*> paths;
-  for (const std::string& path : options.paths) paths.push_back(path.c_str());
-  model_.reset(paths.size() == 1 ? llama_model_load_from_file(paths[0], params)
-                                 : llama_model_load_from_splits(paths.data(), paths.size(), params));
+  takeGgmlErrors();
+  model_ = loadWeights(options, params);
+  if (stage_) stage_->loaded();
   std::string errors = takeGgmlErrors();
   if (cancelled) throw Error("cancelled", "interrupted");
-  if (!model_) throw Error("unsupported", "llama.cpp cannot load ", options.paths.at(0), ": ", errors);
+  if (!model_)
+    throw Error("unsupported", "llama.cpp cannot load ", options.stored ? "this stage" : options.paths.at(0), ": ",
+                errors);
 }
 
 llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
@@ -63,6 +88,22 @@ MemoryUse Model::predictMemory(const ContextOptions& options) const {
     use.weightBytes += bytes.model, use.kvBytes += bytes.context, use.activationBytes += bytes.compute;
   }
   return use;
+}
+
+void Model::writeRows(const std::string& name, std::span<const uint8_t> rows) const {
+  for (const auto& [_, tensor] : llama_internal_get_tensor_map(get())) {
+    if (name != tensor->name) continue;
+    if (rows.size() > ggml_nbytes(tensor))
+      throw Error("invalid_input", rows.size(), " bytes are more than ", name, " holds");
+    ggml_backend_tensor_set(tensor, rows.data(), 0, rows.size());
+  }
+}
+
+Cuts Model::findCuts(int blockCount) const {
+  llama_context_ptr context = makeContext({256, 16, 1, 1, 1});
+  ggml_cgraph* graph = llama_graph_reserve(context.get(), 16, 1, 1);
+  if (!graph) throw Error("internal", "llama.cpp did not build its graph: ", takeGgmlErrors());
+  return titan::findCuts(graph, blockCount);
 }
 
 std::vector<llama_token> Model::tokenize(const std::string& text) const {

@@ -2,12 +2,17 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "llama-cpp.h"
 #include "model/expert-device.h"
 #include "routing/router-tap.h"
+#include "stage/cuts.h"
+#include "stage/stage-devices.h"
+#include "stage/stored-model.h"
 
 namespace titan {
 
@@ -27,6 +32,10 @@ struct ModelOptions {
   bool repack;
   /// The expert tensors that llama.cpp is not to hold.
   std::map<std::string, ExpertDevice::Tensor> absentTensors;
+  /// With this, llama.cpp holds and runs only that range of blocks.
+  std::optional<StageRange> stage;
+  /// With this, the model comes from a worker's store and not from `paths`.
+  std::shared_ptr<const StoredModel> stored;
 };
 
 struct ContextOptions {
@@ -41,13 +50,20 @@ struct MemoryUse {
 /// A llama.cpp model, less the experts that Titan serves.
 class Model {
  public:
-  Model(const ModelOptions& options, const std::atomic<bool>& cancelled);
+  /// A stage needs `threads`, which must outlive it.
+  Model(const ModelOptions& options, const std::atomic<bool>& cancelled, const CpuThreads* threads = nullptr);
 
   llama_model* get() const { return model_.get(); }
   const llama_vocab* vocabulary() const { return llama_model_get_vocab(get()); }
   ggml_backend_dev_t device() const { return device_; }
   /// Null if llama.cpp holds every expert.
   ExpertDevice* experts() const { return experts_.get(); }
+  /// Null unless this is one stage of the model.
+  Boundary* boundary() const { return stage_ ? &stage_->boundary : nullptr; }
+  /// Overwrites the start of a tensor, if this stage has it.
+  void writeRows(const std::string& name, std::span<const uint8_t> rows) const;
+  /// Needs the CPU: on a GPU the scheduler replaces some of the graph's tensors with copies.
+  Cuts findCuts(int blockCount) const;
 
   llama_context_ptr makeContext(const ContextOptions& options, RouterTap* tap = nullptr) const;
   /// What llama.cpp would allocate for such a context. With `Weights::None` it allocates nothing to find out.
@@ -58,6 +74,7 @@ class Model {
  private:
   ggml_backend_dev_t device_;
   std::unique_ptr<ExpertDevice> experts_;
+  std::unique_ptr<StageDevices> stage_;
   llama_model_ptr model_;
 };
 

@@ -30,7 +30,7 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
       limits_(options.context),
       files_(openFiles(options.model.paths, options.usePageCache)),
       threads_(options.context.threads, options.spin),
-      model_(options.model, cancelled),
+      model_(options.model, cancelled, &threads_),
       routing_(std::move(options.routing)),
       context_(model_.makeContext(options.context, routing_.tap())) {
   llama_attach_threadpool(context_.get(), threads_.pool(), threads_.pool());
@@ -39,12 +39,20 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
   if (ggml_backend_dev_type(model_.device()) == GGML_BACKEND_DEVICE_TYPE_CPU) {
     llama_set_abort_callback(context_.get(), isSet, const_cast<std::atomic<bool>*>(&cancelled));
   }
-  if (options.shards) shard(std::move(*options.shards), std::move(transport));
+  if (!options.shards) return;
+  std::unique_ptr<ExpertSource> source;
+  if (const auto& stored = options.model.stored) {
+    source = std::make_unique<StoreSource>(stored->objectsDir, std::move(options.shards->hashes), options.usePageCache);
+  } else {
+    source = std::make_unique<ModelFileSource>(files_, std::move(options.shards->extents));
+  }
+  shard(std::move(*options.shards), std::move(source), std::move(transport));
+  // A stored model's files are only its routers, which lookahead has read by now.
+  if (options.model.stored) files_.clear();
 }
 
-void Session::shard(ShardOptions options, Transport transport) {
+void Session::shard(ShardOptions options, std::unique_ptr<ExpertSource> source, Transport transport) {
   for (Layer& layer : options.layers) layer.program = model_.experts()->programOf(layer.index);
-  auto source = std::make_unique<ModelFileSource>(files_, std::move(options.extents));
   local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(),
                                         threads_);
   Guesser& guesser = routing_.attach(*local_, files_, options.routers, options.cache.prefetchWidth);
@@ -68,6 +76,11 @@ void Session::validate(const std::vector<StepEntry>& entries) const {
     if (entry.sample && (entry.outputs == 0 || !samplers_.contains(entry.sequence))) {
       throw Error("invalid_input", "sequence ", entry.sequence, " needs an output and a sampler to be sampled");
     }
+    // llama.cpp lets an empty sequence start anywhere, which would hide that a stage has lost its cache.
+    if (model_.boundary() &&
+        llama_memory_seq_pos_max(llama_get_memory(context_.get()), entry.sequence) + 1 != entry.position) {
+      throw Error("not_found", "this stage does not hold the ", entry.position, " tokens of sequence ", entry.sequence);
+    }
     tokens += entry.tokens.size(), outputs += entry.outputs;
   }
   if (tokens == 0 || tokens > llama_n_batch(context_.get()) || outputs > limits_.maxOutputs) {
@@ -87,6 +100,7 @@ void Session::decode(const llama_batch& batch) {
   if (status == 2) throw Error("cancelled", "interrupted");
   if (status != 0 || !errors.empty())
     throw Error(status == -1 ? "invalid_input" : "internal", "llama.cpp failed: ", errors);
+  if (model_.boundary()) model_.boundary()->check();
   // Checked after the reads, so that bytes from a changed file never reach the caller.
   for (const auto& file : files_) file->checkUnchanged();
 }

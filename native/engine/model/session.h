@@ -17,6 +17,8 @@ struct ShardOptions {
   /// Their programs are left empty: they are read off the model.
   std::vector<Layer> layers;
   std::map<int, std::vector<Extent>> extents;
+  /// In place of `extents`, for a stored model. By layer and expert.
+  std::map<std::pair<int, int>, std::string> hashes;
   std::map<int, StoredRouter> routers;
   CacheOptions cache;
   Codec codec;
@@ -74,7 +76,7 @@ class Session {
   Dispatcher* dispatcher() const { return dispatcher_.get(); }
 
  private:
-  void shard(ShardOptions options, Transport transport);
+  void shard(ShardOptions options, std::unique_ptr<ExpertSource> source, Transport transport);
   void validate(const std::vector<StepEntry>& entries) const;
   void decode(const llama_batch& batch);
 

@@ -1,9 +1,11 @@
 // The coordinator's side of driver.ts. It runs inside the test network, and talks in lines of JSON.
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { generate } from "../../../coordinator/inference/generate.js";
 import { loadModel } from "../../../coordinator/inference/load.js";
+import { usageSince } from "../../../coordinator/inference/usage.js";
 import { readLayout } from "../../../coordinator/models/read-layout.js";
+import { Scheduler } from "../../../coordinator/scheduling/scheduler.js";
+import { allLogits } from "../logits.js";
 import { until } from "../network/tools.js";
 import { variedTokens } from "../varied-tokens.js";
 
@@ -20,9 +22,24 @@ async function strikeAfter(delayMs) {
   await hear();
 }
 
+const stock = await loadModel(layout, { ...options, stock: true, placement: undefined, sequences: 1, maxOutputs: 16 });
+const requestOf = (seed) => ({
+  prompt: variedTokens(64, 320, seed),
+  maxTokens: 16,
+  ignoreEnd: true,
+  reuse: false,
+  sampling: { seed, temperature: 5, topK: 2, topP: 1, minP: 0 },
+});
+
+async function ask(scheduler, request) {
+  const tokens = [];
+  await scheduler.submit({ ...request, onToken: (token) => tokens.push(token) });
+  return tokens;
+}
+
 /** The fault lands while the step numbered `strikeAt` is under way, or just after it. */
-async function answer(model, seed, strikeAt?, delayMs?) {
-  const step = model.step.bind(model);
+async function answer(model, requests, strikeAt?, delayMs?) {
+  const [step, before] = [model.step.bind(model), model.usage()];
   let [steps, longestMs] = [0, 0];
   model.step = async (...args) => {
     const struck = steps++ === strikeAt && strikeAfter(delayMs);
@@ -32,24 +49,30 @@ async function answer(model, seed, strikeAt?, delayMs?) {
     await struck;
     return result;
   };
-  try {
-    const prompt = { tokens: variedTokens(64, 320, seed), stops: [] };
-    const { tokens, total } = await generate(model, {
-      prompt,
-      maxTokens: 16,
-      ignoreEnd: true,
-      sampling: { seed, temperature: 1 },
-    });
-    return { tokens, longestMs, rows: total.nodes.map((node) => node.expertRows) };
-  } finally {
-    model.step = step;
-  }
+  const scheduler = new Scheduler(model);
+  const answers = await Promise.all(requests.map((request) => ask(scheduler, request)));
+  model.step = step;
+  return { answers, longestMs, rows: usageSince(model.usage(), before).nodes.map((node) => node.expertRows) };
 }
 
-const stock = await loadModel(layout, { ...options, stock: true, placement: undefined });
+/** A rebuilt KV cache differs in its low bits, so stages are held to this: each token is one that stock could have drawn. */
+async function couldBeStocks({ prompt, maxTokens }, tokens) {
+  const logits = await allLogits(stock, [...prompt, ...tokens]);
+  const isDrawn = (token, at) => {
+    const row = logits.subarray((prompt.length + at - 1) * 320, (prompt.length + at) * 320);
+    return row[token] > row.toSorted().at(-2) - 0.1;
+  };
+  return tokens.length === maxTokens && tokens.every(isDrawn);
+}
+
+async function isRight(request, tokens) {
+  if (model.plan.stages) return couldBeStocks(request, tokens);
+  return String(tokens) === String(await ask(new Scheduler(stock), request));
+}
+
 let model = await loadModel(layout, options);
 const everyoneWorks = async () => {
-  const { rows } = await answer(model, 0);
+  const { rows } = await answer(model, [{ ...requestOf(0), maxTokens: 2 }]);
   return rows.length === model.plan.cluster.config.workers.length + 1 && rows.slice(1).every((count) => count > 0);
 };
 await until("every worker's start", everyoneWorks, 40_000);
@@ -57,7 +80,7 @@ say("whole");
 
 for (let fault = await hear(); fault; fault = await hear()) {
   const { seed, phase, step, delayMs } = fault;
-  const expected = (await answer(stock, seed)).tokens;
+  const requests = Array.from({ length: options.sequences }, (_, at) => requestOf(10 * seed + at));
   let loadMs = 0;
   if (phase === "load") {
     await model.close();
@@ -67,8 +90,10 @@ for (let fault = await hear(); fault; fault = await hear()) {
     loadMs = performance.now() - startMs;
     await struck;
   }
-  const { tokens, longestMs } = await answer(model, seed, step, delayMs);
-  say({ same: String(tokens) === String(expected), pauseMs: Math.max(loadMs, longestMs) });
+  const { answers, longestMs } = await answer(model, requests, step, delayMs);
+  let right = true;
+  for (const [at, request] of requests.entries()) right &&= await isRight(request, answers[at]);
+  say({ right, pauseMs: Math.max(loadMs, longestMs) });
   await hear();
   if (model.plan.cluster.absent.length > 0) {
     await model.close();

@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
@@ -25,6 +26,16 @@ function faultOf(seed, hostCount) {
   };
 }
 
+/** Every node gets a quarter of the eight layers, or of each layer's sixteen experts. */
+function planOf(placement, workers) {
+  const nodes = [...workers, "coordinator"];
+  const quarter = (at, size) => `${at * size}-${(at + 1) * size - 1}`;
+  if (placement === "stages")
+    return { version: 1, stages: nodes.map((node, at) => ({ node, blocks: quarter(at, 2) })) };
+  const experts = Object.fromEntries(nodes.map((node, at) => [node, quarter(at, 4)]));
+  return { version: 1, layers: Array.from({ length: 8 }, (_, layer) => ({ layer, experts })) };
+}
+
 /** A worker, and what can be done to it. Each fault returns its remedy. */
 async function victimOn(host) {
   let worker = await host.startWorker({ args: WORKER_ARGS, timeoutMs: LIFETIME_MS });
@@ -50,32 +61,30 @@ async function victimOn(host) {
 }
 
 /**
- * Strikes a cluster of three workers on the test network with one fault for each seed, while it answers a prompt,
- * and waits until all workers serve again. Yields each fault, whether the tokens were stock's, and the longest pause.
+ * Strikes a cluster of three workers on the test network with one fault for each seed, while it answers (three prompts at once, on stages),
+ * and waits until all workers serve again. Yields each fault, whether the tokens were right, and the longest pause.
  */
-export async function* runFaults(seeds, { placement = "striped", model: shape = {} } = {}) {
+export async function* runFaults(seeds, placement = "striped") {
   const network = await createNetwork({ hosts: 3, link: true, lifetimeMs: LIFETIME_MS });
   try {
     const { coordinator, hosts } = network;
-    const path = await generatedModel("olmoe", shape);
+    const path = await generatedModel("olmoe", { layers: 8 });
     await coordinator.titan(["init", ...hosts.map(({ name }) => name)]);
     const victims = [];
     for (const host of hosts) victims.push(await victimOn(host));
     const planFile = join(coordinator.home, "plan.yaml");
-    const planned = await coordinator.titan([
-      "plan",
-      path,
-      "--placement",
-      placement,
-      "--backend",
-      "cpu",
-      "-o",
+    writeFileSync(
       planFile,
-    ]);
-    if (planned.code !== 0) throw new Error(planned.stderr);
+      JSON.stringify(
+        planOf(
+          placement,
+          hosts.map(({ name }) => name),
+        ),
+      ),
+    );
 
     const script = fileURLToPath(new URL("coordinator.ts", import.meta.url));
-    const options = JSON.stringify({ placement: { file: planFile } });
+    const options = JSON.stringify({ placement: { file: planFile }, sequences: placement === "stages" ? 3 : 1 });
     const { child, output } = coordinator.startScript(script, [path, options], { timeoutMs: LIFETIME_MS });
     const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
     const tell = (message) => child.stdin.write(`${JSON.stringify(message)}\n`);

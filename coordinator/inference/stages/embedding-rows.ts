@@ -1,0 +1,33 @@
+import { closeSync, openSync, readSync } from "node:fs";
+import { TitanError } from "../../../core/errors.js";
+import type { StageInput } from "../../../native/stage.js";
+import type { ModelLayout } from "../../models/layout.js";
+import type { FileTensor } from "../../models/outline.js";
+
+/** Reads tokens' rows of the embedding tables, so that no worker has to hold those. */
+export class EmbeddingRows {
+  readonly #descriptors: number[];
+
+  constructor(layout: ModelLayout) {
+    this.#descriptors = layout.files.map(({ path }) => openSync(path, "r"));
+  }
+
+  /** Synchronous, since a row is a few kilobytes that the page cache usually has, and a token waits for it. */
+  read(tables: FileTensor[], tokens: number[]): StageInput["tables"] {
+    return tables.map(({ name, file, offset, bytes, shape: [, count = 1] }) => {
+      const rowBytes = bytes / count;
+      const rows = Buffer.allocUnsafe(rowBytes * tokens.length);
+      for (const [at, token] of tokens.entries()) {
+        if (!(token >= 0 && token < count)) throw new TitanError("invalid_input", `there is no token ${token}`);
+        const got = readSync(this.#descriptors[file] ?? -1, rows, at * rowBytes, rowBytes, offset + token * rowBytes);
+        if (got < rowBytes)
+          throw new TitanError("data_loss", `could not read ${name}: got ${got} of ${rowBytes} bytes`);
+      }
+      return { name, rows };
+    });
+  }
+
+  close(): void {
+    for (const descriptor of this.#descriptors.splice(0)) closeSync(descriptor);
+  }
+}

@@ -1,0 +1,102 @@
+import { randomUUID } from "node:crypto";
+import { TitanError } from "../../../core/errors.js";
+import type { StepEntry } from "../../../native/engine.js";
+import type { SequenceChange } from "../../../native/stage.js";
+import type { Reply__Output as Reply } from "../../../proto/generated/titan/v1/Reply.js";
+import type { WorkerHandle } from "../../cluster/connect.js";
+import { tensorPieces } from "../../cluster/transfer/pieces.js";
+import type { BlockRange, FileTensor, ModelOutline } from "../../models/outline.js";
+import { ExpertLink } from "../expert-link.js";
+import type { LoadPlan } from "../load-plan.js";
+import { openShare } from "../worker-shares.js";
+import { describeStage } from "./describe-stage.js";
+import type { EmbeddingRows } from "./embedding-rows.js";
+import { type Stage, StageLost } from "./stage.js";
+
+/** A dead or frozen worker is noticed by the link within two seconds. This is for one whose engine hangs. */
+const deadlineMs = (tokens: number): number => 120_000 + 1000 * tokens;
+
+/** A stage on a worker: one round trip a step. */
+export class RemoteStage implements Stage {
+  readonly node: number;
+  readonly link: ExpertLink;
+  /** Whether the worker is there and has seen every step and change since `restart`. */
+  intact = false;
+  readonly #worker: WorkerHandle;
+  readonly #first: number;
+  readonly #tables: FileTensor[];
+  readonly #rows: EmbeddingRows;
+  readonly #calls = new Map<number, (outcome: Uint8Array | Error) => void>();
+  #changes: SequenceChange[] = [];
+  #lastCallId = 0;
+
+  constructor(plan: LoadPlan, outline: ModelOutline, stage: BlockRange & { node: number }, rows: EmbeddingRows) {
+    const worker = plan.cluster.workers[stage.node - 1] as WorkerHandle;
+    const runId = randomUUID();
+    this.node = stage.node;
+    this.#worker = worker;
+    this.#first = stage.first;
+    this.#tables = outline.lookupTables(stage);
+    this.#rows = rows;
+    this.link = new ExpertLink({
+      worker,
+      onProgress: plan.options.onProgress,
+      onLinked: () => this.#lose(),
+      onReply: (reply) => this.#receive(reply),
+      prepare: async (sync) => {
+        const open = await openShare(plan, stage.node, {
+          ...sync,
+          dense: outline.denseTensors(stage).flatMap(tensorPieces),
+        });
+        const described = await describeStage(plan, outline, stage, sync.signal);
+        return { ...open, budgetBytes: open.budgetBytes + described.fixedBytes, stage: { ...described, runId } };
+      },
+    });
+  }
+
+  get ready(): boolean {
+    return this.link.state.kind === "ready";
+  }
+
+  /** Call it before clearing every sequence. */
+  restart(): void {
+    this.intact = this.ready;
+    this.#changes = [];
+  }
+
+  /** A change costs no message: it travels with the next step. */
+  change(change: SequenceChange): void {
+    if (this.intact) this.#changes.push(change);
+  }
+
+  step(entries: StepEntry[], boundary: Uint8Array): Promise<Uint8Array> {
+    return new Promise((resolve, reject) => {
+      if (!this.intact) throw new StageLost();
+      const tokens = entries.flatMap((entry) => entry.tokens);
+      const tables = this.#rows.read(this.#tables, tokens);
+      const callId = ++this.#lastCallId;
+      const giveUp = (): void =>
+        this.link.drop(new TitanError("unavailable", `worker ${this.#worker.name} did not answer in time`));
+      const timer = setTimeout(giveUp, deadlineMs(tokens.length) * (this.#calls.size + 1));
+      this.#calls.set(callId, (outcome) => {
+        clearTimeout(timer);
+        this.#calls.delete(callId);
+        outcome instanceof Error ? reject(outcome) : resolve(outcome);
+      });
+      const counted = entries.map((entry) => ({ ...entry, tokenCount: entry.tokens.length }));
+      this.link.sendStep({ callId, changes: this.#changes.splice(0), entries: counted, tables, boundary }, this.#first);
+    });
+  }
+
+  #receive({ callId, rows, errorCode, errorMessage }: Reply): void {
+    const end = this.#calls.get(callId);
+    if (!errorCode) end?.(rows);
+    else if (errorCode === "context_length_exceeded") end?.(new TitanError(errorCode, errorMessage));
+    else if (end) this.#lose();
+  }
+
+  #lose(): void {
+    this.intact = false;
+    for (const end of this.#calls.values()) end(new StageLost());
+  }
+}

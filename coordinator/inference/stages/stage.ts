@@ -1,0 +1,14 @@
+import type { StepEntry } from "../../../native/engine.js";
+import type { SequenceChange } from "../../../native/stage.js";
+
+/** A range of layers that comes before the coordinator's own. Steps and changes take effect in the order given. */
+export interface Stage {
+  /** The node that computes it. */
+  readonly node: number;
+  /** Takes the boundary of the stage before, and gives its own. Rejects with `StageLost` if its KV cache is gone. */
+  step(entries: StepEntry[], boundary: Uint8Array): Promise<Uint8Array>;
+  change(change: SequenceChange): void;
+}
+
+/** Not a failure of the request: the pipeline mends itself and tries again. */
+export class StageLost extends Error {}

@@ -1,0 +1,48 @@
+import { addon } from "../../../native/addon.js";
+import type { Engine, StepEntry } from "../../../native/engine.js";
+import { autoBudgetBytes } from "../../../native/memory.js";
+import { applyChange, type SequenceChange, type StageRange } from "../../../native/stage.js";
+import { layerBytes, sum } from "../../placement/facts.js";
+import { minimumArenaBytes } from "../../placement/minimum-arena.js";
+import type { LoadPlan } from "../load-plan.js";
+import { engineOptions, shardedLayer } from "../model-file.js";
+import { isAutoBudget } from "../options.js";
+import type { Stage } from "./stage.js";
+
+/** Experts stream through the smallest cache, or with an `auto` budget through half of what is free. */
+function arenaBytes({ layout, options, admission }: LoadPlan, range: StageRange): number {
+  const layers = layout.layers.filter(({ index }) => index >= range.first && index < range.end);
+  const fixedBytes = ((admission.denseBytes + admission.kvBytes) * (range.end - range.first)) / layout.blockCount;
+  const spareBytes = isAutoBudget(options)
+    ? (autoBudgetBytes(addon().describeDevice(options.backend ?? "auto")) - fixedBytes) / 2
+    : 0;
+  return Math.max(minimumArenaBytes(layers), Math.floor(Math.min(spareBytes, sum(layers.map(layerBytes)))));
+}
+
+/** A lost worker's stage, run by the coordinator from its own disk. */
+export class StandIn implements Stage {
+  readonly node = 0;
+  readonly #engine: Engine = addon().createEngine({ send: () => {}, cancel: () => {} });
+
+  async load(plan: LoadPlan, range: StageRange): Promise<void> {
+    const layers = plan.layout.layers
+      .filter(({ index }) => index >= range.first && index < range.end)
+      .map((layer) => shardedLayer(layer, [...Array(layer.expertCount).keys()]));
+    const options = engineOptions(plan, layers, arenaBytes(plan, range));
+    await this.#engine.load({ ...options, cache: { ...options.cache, capacity: 0 }, nodeCount: 1, stage: range });
+  }
+
+  async step(entries: StepEntry[], boundary: Uint8Array): Promise<Uint8Array> {
+    const unsampled = entries.map((entry) => ({ ...entry, sample: false }));
+    return (await this.#engine.step(unsampled, false, { boundary, tables: [] })).boundary;
+  }
+
+  /** If it fails, so does the next step, which says why. */
+  change(change: SequenceChange): void {
+    applyChange(this.#engine, change).catch(() => {});
+  }
+
+  close(): Promise<void> {
+    return this.#engine.dispose();
+  }
+}

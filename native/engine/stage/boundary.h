@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <span>
+#include <vector>
+
+#include "ggml.h"
+
+namespace titan {
+
+/// The tensors that one step takes from the stage before, and gives to the stage after.
+/// Each is a little-endian u64 key, a u64 size and its bytes. Only stages read them: the coordinator passes them on.
+class Boundary {
+ public:
+  void begin(std::vector<uint8_t> incoming);
+
+  /// ggml calls these three and cannot be told of a failure, so one waits for `check`.
+  void receive(const ggml_tensor* tensor, void* data, size_t offset, size_t bytes);
+  /// Sends a tensor that was computed here.
+  void send(const ggml_tensor* tensor);
+  /// Sends one that was received.
+  void forward(const ggml_tensor* tensor);
+
+  void check() const;
+  std::vector<uint8_t> takeOutgoing() { return std::move(outgoing_); }
+
+ private:
+  /// Null, with a failure noted, unless the tensor came and has its size.
+  const uint8_t* received(const ggml_tensor* tensor);
+  /// Null, with a failure noted, if the tensor has been sent already.
+  uint8_t* append(const ggml_tensor* tensor);
+
+  std::vector<uint8_t> incoming_, outgoing_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace titan

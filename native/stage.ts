@@ -1,0 +1,50 @@
+/** The blocks from `first` up to `end`. The last stage also has the head. */
+export interface StageRange {
+  first: number;
+  end: number;
+  /** The file's blocks, those that inference skips included. */
+  storedBlocks: number;
+  last: boolean;
+}
+
+/** A GGUF that exists only as a header and as records in a worker's store. The rest of it reads as zeros. */
+export interface StoredModel {
+  objectsDir: string;
+  header: Uint8Array;
+  fileBytes: number;
+  records: { hash: string; partBytes: number[]; offsets: number[] }[];
+}
+
+export interface StageInput {
+  /** What the stage before gave. */
+  boundary: Uint8Array;
+  /** Written over the first rows of those tensors before the step. */
+  tables: { name: string; rows: Uint8Array }[];
+}
+
+/** Makes `sequence` the first `length` tokens of `source`, which is itself for a rollback. */
+export interface SequenceChange {
+  sequence: number;
+  source: number;
+  length: number;
+}
+
+export interface Cuts {
+  /** The blocks before which a stage may end. The count of blocks itself is the cut before the head. */
+  allowed: number[];
+  /** Why the first of the others is not allowed. */
+  refusal?: string;
+  /** Whether llama.cpp splits a batch of several sequences, as it does for recurrent layers. */
+  splitsSequences: boolean;
+}
+
+/** Resolves to the sequence's new length. Changes and steps take effect in the order of the calls. */
+export function applyChange(
+  engine: {
+    rollback(sequence: number, position: number): Promise<number>;
+    copy(from: number, to: number, length: number): Promise<number>;
+  },
+  { sequence, source, length }: SequenceChange,
+): Promise<number> {
+  return source === sequence ? engine.rollback(sequence, length) : engine.copy(source, sequence, length);
+}

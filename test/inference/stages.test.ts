@@ -1,0 +1,129 @@
+import { describe, expect, test } from "vitest";
+import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
+import { usageSince } from "../../coordinator/inference/usage.js";
+import { meta } from "../../coordinator/models/gguf/metadata.js";
+import { readLayout } from "../../coordinator/models/read-layout.js";
+import { architectureModel, MOE_ARCHITECTURES, VOCABULARY } from "../support/every-architecture.js";
+import { generatedModel } from "../support/generated-models.js";
+import { withLoaded } from "../support/logits.js";
+import { bitsAfterPrompts, bitsOf, smallestCaches, useWorkers, variedTokens } from "../support/sharding.js";
+
+const workers = useWorkers(3);
+const TOKENS = variedTokens(1100, 320);
+const onStages = (path, count, options, use) =>
+  withLoaded(path, { threads: 1, connected: workers(count - 1), placement: "stages", ...options }, use);
+const stockOf = (path, options, use) => withLoaded(path, { threads: 1, stock: true, ...options }, use);
+
+describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
+  test.each([
+    ["olmoe", { parts: 2 }],
+    ["gpt-oss", {}],
+    ["deepseek2", {}],
+    ["lfm2moe", {}],
+  ])("%s, with 2, 3 and 4 stages, resident and streaming", async (form, shape) => {
+    const path = await generatedModel(form, { layers: 8, ...shape });
+    const bits = (model) => bitsAfterPrompts(model, TOKENS, [1, 33, 1050]);
+    const stock = await stockOf(path, { ctx: 2048 }, bits);
+    for (const [count, caches] of [
+      [2, {}],
+      [3, await smallestCaches(path)],
+      [4, {}],
+    ]) {
+      await onStages(path, count, { ctx: 2048, ...caches }, async (model) => {
+        expect(model.plan.stages.ranges).toHaveLength(count);
+        expect(await bits(model), `${count} stages`).toEqual(stock);
+        for (const node of model.usage().nodes.slice(1)) {
+          expect(node).toMatchObject({ losses: 0, calls: 11 });
+          expect(node.misses > 0).toBe(count === 3);
+        }
+      });
+    }
+  });
+
+  /** Diffusion models do not load at all. */
+  const LOADABLE = MOE_ARCHITECTURES.filter((name) => !["llada-moe", "rnd1"].includes(name));
+  /** These have too few layers with experts, or too few places for a cut, to make four stages. */
+  const FEWER_STAGES = { "kimi-k3": 2, llama4: 3, nemotron_h_moe: 3 };
+  const bits = (model) => bitsAfterPrompts(model, variedTokens(12, VOCABULARY), [9]);
+  const expectStockBits = (path, count) =>
+    onStages(path, count, { ctx: 256 }, async (model) => {
+      expect(await bits(model)).toEqual(await stockOf(path, { ctx: 256 }, bits));
+      expect(model.usage().nodes[1]).toMatchObject({ losses: 0, calls: 3 });
+    });
+
+  test.each(LOADABLE)("%s", async (architecture) => {
+    await expectStockBits(await architectureModel(architecture), FEWER_STAGES[architecture] ?? 4);
+  });
+
+  test("a model with embeddings for each layer, and layers that share a KV cache, which stay together", async () => {
+    const path = await architectureModel("gemma4", {
+      embedding_length_per_layer_input: 32,
+      "attention.shared_kv_layers": 1,
+    });
+    expect(await stageCuts(await readLayout(path))).toMatchObject({
+      allowed: [1, 4],
+      refusal: expect.stringMatching(/share cache_/),
+    });
+    await expectStockBits(path, 3);
+  });
+});
+
+test("an architecture that cannot be cut is refused by name, and runs on another placement", async () => {
+  const path = await architectureModel("qwen4exp", {
+    embedding_length_per_layer_input: 128,
+    "ple.layers": [0],
+    "ple.ngram_size": 2,
+    "ple.heads_per_ngram": 1,
+    "ple.conv_kernel": 2,
+    "ple.eos_token_id": 0,
+    "ple.layer_multipliers": meta.u64([3, 5]),
+    "ple.head_offsets": meta.u64([0]),
+    "ple.head_vocab_sizes": meta.u64([200]),
+  });
+  const bits = (model) => bitsAfterPrompts(model, [5, 6, 7, 8], [2]);
+  await expect(onStages(path, 2, { ctx: 256 }, bits)).rejects.toThrow(
+    /^qwen4exp cannot be cut into stages: .*per_layer_token_embd/,
+  );
+  expect(await onStages(path, 2, { ctx: 256, placement: "auto" }, bits)).toEqual(
+    await stockOf(path, { ctx: 256 }, bits),
+  );
+});
+
+test("decoding costs one round trip a worker for each token, and little more than a row each way", async () => {
+  await onStages(await generatedModel("olmoe", { layers: 8 }), 3, {}, async (model) => {
+    await bitsAfterPrompts(model, TOKENS, [5]);
+    const before = model.usage();
+    await bitsAfterPrompts(model, TOKENS, [1], 19);
+    const { nodes } = usageSince(model.usage(), before);
+    expect(nodes.map(({ calls }) => calls)).toEqual([0, 20, 20]);
+    expect(nodes.reduce((sum, node) => sum + node.expertRows, 0)).toBe(20 * 8 * 4);
+    expect(nodes[2].wireBytes / 20).toBeLessThan(2 * 128 * 4 + 128 * 2 + 250);
+  });
+});
+
+test.each(["olmoe", "lfm2moe"])(
+  "%s: copies, rollbacks and steps in flight together give what one machine gives",
+  async (form) => {
+    const path = await generatedModel(form, { layers: 8 });
+    const script = async (model, together) => {
+      const feed = async (sequence, position, tokens) =>
+        bitsOf(
+          (await model.step([{ sequence, position, tokens, outputs: 1, sample: false }], { logits: true })).logits,
+        );
+      const seen = [
+        await feed(0, 0, TOKENS.slice(0, 20)),
+        await model.engine.copy(0, 1, 20),
+        await model.engine.copy(0, 2, 9),
+      ];
+      const rest = [0, 1, 2].map(
+        (sequence) => () => feed(sequence, sequence < 2 ? 20 : seen[2], [TOKENS[30 + sequence]]),
+      );
+      if (together) seen.push(...(await Promise.all(rest.map((step) => step()))));
+      else for (const step of rest) seen.push(await step());
+      const kept = await model.engine.rollback(1, 4);
+      return [...seen, kept, await feed(1, kept, [7])];
+    };
+    const expected = await stockOf(path, { sequences: 3 }, (model) => script(model, false));
+    expect(await onStages(path, 3, { sequences: 3 }, (model) => script(model, true))).toEqual(expected);
+  },
+);

@@ -1,0 +1,128 @@
+import { TitanError } from "../../core/errors.js";
+import { formatBytes } from "../../core/units.js";
+import { addon } from "../../native/addon.js";
+import type { Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
+import { type CacheOptions, type CacheStatus, type ExpertCache, makeCounters } from "../../native/expert-cache.js";
+import { applyChange, type StoredModel } from "../../native/stage.js";
+import { defaultThreads } from "../../native/threads.js";
+import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
+import type { RouterMatrix__Output as RouterMatrix } from "../../proto/generated/titan/v1/RouterMatrix.js";
+import type { Stage__Output as Stage } from "../../proto/generated/titan/v1/Stage.js";
+import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
+import { sumOf } from "../../proto/record.js";
+import type { WorkerContext } from "../context.js";
+
+function expertRecords({ layers }: Open, { experts }: Stage): StoredModel["records"] {
+  return layers.flatMap((layer, at) => {
+    const { partBytes = [], offsets = [] } = experts[at] ?? {};
+    const offsetsOf = (expert = 0): number[] => offsets.map((offset, part) => offset + expert * (partBytes[part] ?? 0));
+    return layer.hashes.map((hash, place) => ({ hash, partBytes, offsets: offsetsOf(layer.experts[place]) }));
+  });
+}
+
+/** The layers for the slot cache. Lookahead reads each router's record as a file of its own. */
+function streamedLayers(
+  { store }: WorkerContext,
+  open: Open,
+  stage: Stage,
+): Pick<EngineOptions, "paths" | "shardedLayers"> {
+  const paths: string[] = [];
+  const inFile = (matrix: RouterMatrix | null | undefined): NonNullable<ShardedLayer["router"]>["bias"] =>
+    matrix ? { ...matrix, file: paths.push(store.pathOf(matrix.hash)) - 1, offset: 0 } : undefined;
+  const shardedLayers = open.layers.map((layer): ShardedLayer => {
+    const router = stage.routers.find((candidate) => candidate.layer === layer.index);
+    const weights = inFile(router?.weights);
+    return {
+      ...layer,
+      parts: layer.parts.map((part) => ({ ...part, file: 0, offset: 0 })),
+      router: weights && { weights, bias: inFile(router?.bias), selectionBias: inFile(router?.selectionBias) },
+    };
+  });
+  return { paths, shardedLayers };
+}
+
+/** A range of a model's layers, with their KV cache. If its experts all fit, llama.cpp holds them; else they stream. */
+export class StageShare {
+  readonly #engine: Engine = addon().createEngine({ send: () => {}, cancel: () => {} });
+  /** Absent if llama.cpp holds the experts. */
+  cache: ExpertCache | undefined;
+  #fixed = { bytes: 0, expertBytes: 0, backend: "", maxTokens: 0 };
+
+  async load(context: WorkerContext, open: Open, cache: CacheOptions): Promise<void> {
+    const stage = open.stage as Stage;
+    const { backend, threads = defaultThreads() } = context.options;
+    const experts = expertRecords(open, stage);
+    const expertBytes = sumOf(experts.flatMap(({ partBytes }) => partBytes));
+    const budgetBytes = cache.budgetBytes - stage.fixedBytes;
+    if (budgetBytes < 0) {
+      const sizes = `${formatBytes(stage.fixedBytes)} for dense weights and KV cache, and has ${formatBytes(cache.budgetBytes)}`;
+      throw new TitanError("over_budget", `this stage needs ${sizes}`, {
+        hint: "Lower --ctx, or give the worker more memory.",
+      });
+    }
+    if (!stage.context) throw new TitanError("invalid_input", "the stage has no context");
+    const whole = expertBytes <= budgetBytes && (cache.capacity === 0 || experts.length === 0);
+    const dense = stage.dense.map(({ hash, bytes, offset }) => ({ hash, partBytes: [bytes], offsets: [offset] }));
+    await this.#engine.load({
+      ...(whole ? { paths: [], shardedLayers: [] } : streamedLayers(context, open, stage)),
+      stored: { ...stage, objectsDir: context.store.objectsDir, records: whole ? [...dense, ...experts] : dense },
+      stage: { ...stage, last: false },
+      context: { ...stage.context, threads },
+      cache: { ...cache, budgetBytes },
+      routing: { predictor: { kind: stage.lookahead ? "lookahead" : "none" }, bias: 0, keep: 0, recordedGuesses: 0 },
+      backend,
+      stock: false,
+      repack: stage.repack,
+      spin: false,
+      wire: "exact",
+      nodeCount: 1,
+      hedge: false,
+    });
+    this.cache = whole ? undefined : this.#engine;
+    const held = whole ? expertBytes : 0;
+    this.#fixed = {
+      bytes: stage.fixedBytes + held,
+      expertBytes: held,
+      backend: context.device.backend,
+      maxTokens: stage.context.chunkTokens,
+    };
+  }
+
+  /** `arenaBytes` is all that the stage takes. */
+  cacheStatus(): CacheStatus {
+    const { bytes, expertBytes, backend } = this.#fixed;
+    const counters = { ...makeCounters(), residentBytes: expertBytes };
+    const held = { backend, counters, arenaBytes: 0, peakBytes: expertBytes, prefetchWidth: 0, filling: false };
+    const status = this.cache?.cacheStatus() ?? held;
+    return { ...status, arenaBytes: status.arenaBytes + bytes, wantsHints: false };
+  }
+
+  hotSet(): number[] {
+    return this.cache?.hotSet() ?? [];
+  }
+
+  /** Steps run in the order of the calls. */
+  async step({ changes, entries, tables, boundary }: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
+    const count = sumOf(entries.map(({ tokenCount }) => tokenCount));
+    if (count > this.#fixed.maxTokens) {
+      throw new TitanError("invalid_input", `a step of ${count} tokens is over this stage's ${this.#fixed.maxTokens}`);
+    }
+    let row = 0;
+    const numbered = entries.map((entry) => ({
+      ...entry,
+      tokens: Array.from({ length: entry.tokenCount }, () => row++),
+      sample: false,
+    }));
+    const changed = changes.map((change) => applyChange(this.#engine, change));
+    const [result] = await Promise.all([this.#engine.step(numbered, false, { boundary, tables }), ...changed]);
+    return { rows: result.boundary, busyMs: result.elapsedMs };
+  }
+
+  cancel(): void {
+    this.#engine.cancel();
+  }
+
+  dispose(): Promise<void> {
+    return this.#engine.dispose();
+  }
+}
