@@ -32,7 +32,7 @@ export interface ClusterFlags extends PlaceOptions {
   backend?: BackendChoice;
 }
 
-function parsePlacement(text: string): PlacementChoice {
+export function parsePlacement(text: string): PlacementChoice {
   const words = ["auto", ...PLANNED_KINDS, "stages"] as const;
   const typed = text.trim().toLowerCase();
   const word = words.find((candidate) => candidate === typed);

@@ -41,7 +41,7 @@ export interface ScenarioNode {
 
 export interface Scenario {
   nodes: ScenarioNode[];
-  blocks: { denseMs: number; denseRowMs: number; owners: number[] }[];
+  blocks: { denseMs: number; denseRowMs: number; owners: number[]; host: number }[];
   predictor: PredictorSpec;
   stepMs: number;
   guessMs: number;
@@ -49,6 +49,7 @@ export interface Scenario {
   rowBytes: number;
   answerRowBytes: number;
   answerPairBytes: number;
+  stageRowBytes: number;
   warm: boolean;
 }
 

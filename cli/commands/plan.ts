@@ -7,6 +7,9 @@ import { DEFAULT_PROMPT_TOKENS } from "../../coordinator/placement/facts.js";
 import { paperCluster, withDescribed } from "../../coordinator/placement/paper-cluster.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { checkReplaceable, formatPlanFile } from "../../coordinator/placement/plan-file.js";
+import { placeByRouting } from "../../coordinator/traces/place-by-routing.js";
+import { readTraces } from "../../coordinator/traces/read-traces.js";
+import { matchModel } from "../../coordinator/traces/trace.js";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
@@ -16,9 +19,11 @@ import { MODEL_HELP } from "../model-argument.js";
 import { printJson } from "../output.js";
 import { integerIn } from "../parsers.js";
 import { formatPlanReport, planReport } from "../plan-report.js";
+import { formatRouting } from "../trace-report.js";
 
 interface PlanFlags extends ClusterFlags {
   paper?: boolean;
+  traces?: string[];
   concurrency?: number;
   type?: string;
   output?: string;
@@ -38,12 +43,13 @@ async function plan(spec: string, flags: PlanFlags): Promise<void> {
   const output = flags.output === undefined ? undefined : expandHome(flags.output);
   if (output !== undefined) await checkReplaceable(output);
   const layout = await peekLayout(spec, { type: flags.type, signal });
+  const trace = flags.traces && matchModel(await readTraces(flags.traces), layout);
   const { cluster, described } = flags.paper
     ? await paperCluster(flags.cluster, flags.nodes)
     : withDescribed(await connectCluster(connectOptions(flags, signal)));
   try {
     for (const { error } of cluster.absent) log.warn([error.message, error.hint].filter(Boolean).join(". "));
-    const placed = await placeModel(layout, cluster, {
+    const planned = await placeModel(layout, cluster, {
       ...flags,
       described,
       sequences: flags.concurrency,
@@ -54,13 +60,16 @@ async function plan(spec: string, flags: PlanFlags): Promise<void> {
       remember: false,
       signal,
     });
+    const { placed = planned, routing } = trace
+      ? await placeByRouting(layout, planned, trace, { ...flags, signal })
+      : {};
     if (output !== undefined) {
       await writeFileAtomic(output, formatPlanFile(layout, placed));
       log.info(`Wrote ${output}. Pass it to \`titan run\` or \`titan deploy\` as --placement.`);
     }
     const report = planReport(layout, placed, cluster.absent);
-    if (flags.json) printJson(report);
-    else process.stdout.write(formatPlanReport(report));
+    if (flags.json) printJson({ ...report, routing });
+    else process.stdout.write(formatPlanReport(report) + (routing ? formatRouting(routing) : ""));
   } finally {
     await cluster.close();
   }
@@ -80,6 +89,11 @@ export function register(program: Command): void {
       "--prompt-tokens <n>",
       `predict for a prompt of this length (default: ${DEFAULT_PROMPT_TOKENS})`,
       integerIn(1, 2 ** 24),
+    )
+    .option(
+      "--traces <path>",
+      "size shares and caches, and group experts, by this routing; may be repeated",
+      (path, earlier: string[] = []) => [...earlier, path],
     )
     .option("-o, --output <file>", "also write the plan to a file that --placement reads")
     .option("--json", "print JSON")

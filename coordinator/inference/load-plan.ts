@@ -12,7 +12,7 @@ import { expertsOf, type Stage } from "../placement/placement.js";
 import { type Admission, admit, chunkChoices, machineBytes, USUAL_CHUNK, workingBytes } from "./admission.js";
 import { shardedLayer } from "./model-file.js";
 import { isAutoBudget, type LoadOptions } from "./options.js";
-import { routingOptions } from "./routing.js";
+import { placedForRouting, routingOptions } from "./routing.js";
 import { stageCuts } from "./stages/cuts.js";
 
 export const DEFAULT_CONTEXT_TOKENS = 4096;
@@ -106,7 +106,11 @@ export async function planLoad(
   const mayCut = routing.bias === 0 && routing.recordedGuesses === 0 && options.stages !== false;
   const placement = options.stock
     ? undefined
-    : await placeModel(layout, cluster, { ...options, reservedBytes, cuts, stages: mayCut });
+    : placedForRouting(
+        layout,
+        await placeModel(layout, cluster, { ...options, reservedBytes, cuts, stages: mayCut }),
+        options,
+      );
   const shardedLayers = placement ? shardedLayersOf(layout, placement) : [];
   const wholeBytes = sum(layout.layers.filter((_, at) => placement?.layers[at]?.kind === "whole").map(layerBytes));
 

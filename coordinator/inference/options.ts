@@ -5,7 +5,7 @@ import type { Cluster } from "../cluster/connect.js";
 import type { PlaceOptions } from "../placement/place-model.js";
 
 /** Enough reads at once to keep an SSD's queue full with one layer's misses. */
-const DEFAULT_READERS = 4;
+export const DEFAULT_READERS = 4;
 
 /** How to load a model. The command line's flags have the same names. */
 export interface LoadOptions extends PlaceOptions {

@@ -1,6 +1,9 @@
 import { TitanError } from "../../core/errors.js";
 import type { PredictorSpec, RoutingOptions } from "../../native/routing.js";
 import type { ModelLayout } from "../models/layout.js";
+import { layerBytes, sum } from "../placement/facts.js";
+import type { PlacedModel } from "../placement/place-model.js";
+import { ownersOf } from "../placement/shares.js";
 import { readPredictorFile, toSpec } from "../traces/predictor-file.js";
 import { shapeOf } from "../traces/trace.js";
 import type { ExpertLink } from "./expert-link.js";
@@ -35,4 +38,18 @@ export function heldByWorkers({ placement }: LoadPlan, links: (ExpertLink | unde
     }
   }
   return Uint32Array.from(held);
+}
+
+/** Only sharded layers are recorded, so for a trace the whole ones move into the coordinator's cache. */
+export function placedForRouting(layout: ModelLayout, placed: PlacedModel, options: LoadOptions): PlacedModel {
+  if (!options.recordedGuesses) return placed;
+  const wholeBytes = sum(layout.layers.filter((_, at) => placed.layers[at]?.kind === "whole").map(layerBytes));
+  const owners = ownersOf(layout, placed);
+  return {
+    ...placed,
+    nodes: placed.nodes.map((share, node) =>
+      node > 0 ? share : { ...share, arenaBytes: share.arenaBytes + wholeBytes },
+    ),
+    layers: placed.layers.map(({ index }, at) => ({ kind: "sharded", index, owners: owners[at] ?? [] })),
+  };
 }

@@ -4,7 +4,7 @@ import type { NodeFacts, Problem } from "./facts.js";
 /** What a call to a worker takes beyond an echo: frames, and the hops between threads on both ends. */
 const CALL_MS = 0.7;
 /** The part of it that the coordinator cannot overlap with its other calls. */
-const SERIAL_CALL_MS = 0.2;
+export const SERIAL_CALL_MS = 0.2;
 /** ggml's threads spin at barriers. With more of them than cores, one waits out another's time slice. */
 const CROWDED_MS = 3;
 /** Leaving llama.cpp's graph for a sharded layer, and coming back. */

@@ -51,7 +51,7 @@ Scenario readScenario(Field given) {
   int count = 0;
   return {given["nodes"].map([&](Field node) { return readNode(node, count++ == 0); }),
           given["blocks"].map([](Field block) {
-            return Scenario::Block{block["denseMs"], block["denseRowMs"], block["owners"].list<int>()};
+            return Scenario::Block{block["denseMs"], block["denseRowMs"], block["owners"].list<int>(), block["host"]};
           }),
           readPredictor(given["predictor"]),
           given["stepMs"],
@@ -60,6 +60,7 @@ Scenario readScenario(Field given) {
           given["rowBytes"],
           given["answerRowBytes"],
           given["answerPairBytes"],
+          given["stageRowBytes"],
           given["warm"]};
 }
 

@@ -18,10 +18,24 @@ void moveInto(Counters& total, Counters& counters) {
   total = std::bit_cast<Counters>(sums);
 }
 
+/// The layers that do not stay with llama.cpp, as a guesser needs them.
+std::vector<Layer> shardedLayers(const Trace& trace, const Scenario& scenario) {
+  std::vector<Layer> layers;
+  for (size_t layer = 0; layer < trace.layers; layer++) {
+    if (!scenario.blocks[layer].owners.empty()) layers.push_back({int(layer), int(trace.experts), int(trace.k)});
+  }
+  return layers;
+}
+
 class Simulation {
  public:
   Simulation(const Trace& trace, const Scenario& scenario)
-      : trace_(trace), scenario_(scenario), cursor_{trace}, nodes_(scenario.nodes.size()), work_(nodes_.size()) {
+      : trace_(trace),
+        scenario_(scenario),
+        cursor_{trace},
+        sharded_(shardedLayers(trace, scenario)),
+        nodes_(scenario.nodes.size()),
+        work_(nodes_.size()) {
     for (const Scenario::Node& node : scenario.nodes) tables_.emplace_back(node.layers);
     if (scenario.nodes[0].cache.policy == "belady") future_.emplace(trace);
   }
@@ -60,7 +74,7 @@ class Simulation {
       nodes_[n] = std::make_unique<SimulatedNode>(tables_[n], node.cache, std::move(policy), node.timing, 0);
       if (node.filled) nodes_[n]->fill();
     }
-    guesser_.emplace(tables_[0], makeReplayedPredictor(scenario_.predictor, cursor_),
+    guesser_.emplace(sharded_, makeReplayedPredictor(scenario_.predictor, cursor_),
                      scenario_.nodes[0].cache.prefetchWidth);
   }
 
@@ -70,7 +84,8 @@ class Simulation {
     for (auto& node : nodes_) node->schedule().advance(phase_ == Phase::Decode);
     for (size_t layer = 0; layer < trace_.layers; layer++) {
       const Scenario::Block& block = scenario_.blocks[layer];
-      local.work(std::max(block.denseMs, block.denseRowMs * double(end - first)));
+      moveTo(block.host, end - first);
+      nodes_[host_]->work(std::max(block.denseMs, block.denseRowMs * double(end - first)));
       pairs_.clear();
       for (size_t token = first; token < end; token++) {
         if (future_) future_->pass(prompt, token, layer);
@@ -80,9 +95,23 @@ class Simulation {
       }
       if (!block.owners.empty() && !pairs_.empty()) serve(int(layer), guess(int(layer), first));
     }
+    moveTo(0, end - first);
     local.work(scenario_.stepMs);
     tally_->tokens += double(end - first), tally_->ms += local.nowMs() - startMs;
     for (size_t n = 0; n < nodes_.size(); n++) moveInto(tally_->nodes[n], nodes_[n]->schedule().counters());
+  }
+
+  /// Takes the rows to the next stage, by way of the coordinator.
+  void moveTo(int host, size_t rows) {
+    if (host == host_) return;
+    double bytes = double(rows) * scenario_.stageRowBytes, ms = 0;
+    for (int worker : {host_, host}) {
+      if (worker == 0) continue;
+      ms += scenario_.nodes[worker].callMs / 2 + bytes * scenario_.nodes[worker].linkMsPerByte;
+      tally_->wireBytes += bytes;
+    }
+    tally_->networkMs += ms, tally_->roundTrips += host > 0;
+    nodes_[host]->idleUntil(nodes_[std::exchange(host_, host)]->nowMs() + ms);
   }
 
   Hints guess(int layer, size_t firstToken) {
@@ -92,15 +121,16 @@ class Simulation {
     guesser_->useProbs(trace_.row(*cursor_.prompt, cursor_.prompt->probs, cursor_.token, layer));
     bool wanted = std::ranges::any_of(nodes_, [](auto& node) { return node->schedule().wantsHints(); });
     Hints hints = guesser_->observe(layer, phase_, nullptr, 0, std::span(pairs_).last(trace_.k), wanted);
+    if (scenario_.blocks[hints.layer].host != host_) hints.experts.clear();
     hints.costMs = hints.experts.empty() ? 0 : scenario_.guessMs;
-    nodes_[0]->work(hints.costMs);
+    nodes_[host_]->work(hints.costMs);
     return hints;
   }
 
   /// What `Dispatcher::serve` does: it calls all the workers, computes its own part, and waits for the rest.
   void serve(int layer, const Hints& hints) {
     SimulatedNode& local = *nodes_[0];
-    if (nodes_.size() == 1) return local.run(layer, phase_, pairs_, hints);
+    if (nodes_.size() == 1 || host_ > 0) return nodes_[host_]->run(layer, phase_, pairs_, hints);
     for (Work& work : work_) work.pairs.clear(), work.hints = {hints.layer, {}, hints.costMs};
     for (const Pair& pair : pairs_) work_[scenario_.blocks[layer].owners[pair.expert]].pairs.push_back(pair);
     for (uint32_t expert : hints.experts) {
@@ -143,11 +173,13 @@ class Simulation {
   const Trace& trace_;
   const Scenario& scenario_;
   TraceCursor cursor_;
+  LayerTable sharded_;
   std::optional<Future> future_;
   std::vector<LayerTable> tables_;
   std::vector<std::unique_ptr<SimulatedNode>> nodes_;
   std::optional<Guesser> guesser_;
   Phase phase_ = Phase::Decode;
+  int host_ = 0;
   Tally* tally_ = nullptr;
   std::vector<Pair> pairs_;
   std::vector<Work> work_;

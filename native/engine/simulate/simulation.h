@@ -25,6 +25,8 @@ struct Scenario {
     double denseMs, denseRowMs;
     /// The node that computes each expert. Empty for a layer kept whole.
     std::vector<int> owners;
+    /// The node that runs the rest of the layer: the coordinator, unless it is in a worker's stage.
+    int host;
   };
 
   std::vector<Node> nodes;
@@ -32,8 +34,9 @@ struct Scenario {
   PredictorSpec predictor;
   /// Once for each step, for each layer's guesses, and for each frame sent.
   double stepMs, guessMs, sendMs;
-  /// On the wire: for each row sent to a worker (its answer included), and for each pair.
-  double rowBytes, answerRowBytes, answerPairBytes;
+  /// On the wire: for each row sent to a worker, for each row and each pair of its answer, and for each row that
+  /// passes from one stage to the next.
+  double rowBytes, answerRowBytes, answerPairBytes, stageRowBytes;
   /// Keeps the caches from one prompt to the next.
   bool warm;
 };
