@@ -14,13 +14,13 @@ constexpr double kOnceWarm = 2;
 }  // namespace
 
 SlotCache::SlotCache(const LayerTable& table, const ArenaPlan& plan, std::unique_ptr<Policy> policy)
-    : policy_(std::move(policy)), heapPositions_(table.keyCount()) {
+    : policy_(std::move(policy)), coldNotes_(table.keyCount()), warmNotes_(table.keyCount()) {
   for (const Pool& pool : plan.pools) {
     pools_.push_back({pool.slotBytes,
                       std::vector<ExpertKey>(pool.slots, kNobody),
                       {},
-                      EvictionHeap(&heapPositions_),
-                      EvictionHeap(&heapPositions_)});
+                      EvictionHeap(&coldNotes_),
+                      EvictionHeap(&warmNotes_)});
     for (int slot = 0; slot < pool.slots; slot++) pools_.back().free.insert(pools_.back().free.end(), slot);
   }
   // Each layer prefers its own stretch of free slots, so that its experts tend to share a bank and one kernel call.

@@ -83,7 +83,7 @@ class SlotCache {
 
   std::unique_ptr<Policy> policy_;
   std::vector<Entry> entries_;
-  std::vector<int> heapPositions_;
+  std::vector<EvictionHeap::Note> coldNotes_, warmNotes_;
   std::vector<Slots> pools_;
   std::vector<ExpertKey> changes_;
   size_t usedBytes_ = 0, peakBytes_ = 0;
