@@ -61,9 +61,8 @@ class Refiner {
   }
 
   /** Undefined if some node's memory or store cannot take its part. */
-  async #grouped(plan: Plan, given: Owners): Promise<Judged | undefined> {
+  async #withOwners(plan: Plan, owners: Owners): Promise<Judged | undefined> {
     const { layout, nodes } = this.#problem;
-    const owners = given.map((experts, at) => groupExperts(experts, this.#firings[at] as Firing));
     const ranks = Array.from({ length: Math.max(...owners.map(([first]) => first?.length ?? 1)) + 1 }, (_, rank) =>
       sharesOf(
         owners.map((experts) => experts.map((list) => list.slice(rank))),
@@ -75,6 +74,13 @@ class Refiner {
     );
     const placed = overflows ? undefined : unlessRefused(() => assemble(this.#problem, owners));
     return placed && this.judged({ ...plan, ...placed });
+  }
+
+  /** Grouping saves calls, but leaves fewer disks and cores at work on a token. It stays unless that is slower. */
+  async #grouped(plan: Plan, owners: Owners): Promise<Judged | undefined> {
+    const groups = owners.map((experts, at) => groupExperts(experts, this.#firings[at] as Firing));
+    const [grouped, plain] = await Promise.all([this.#withOwners(plan, groups), this.#withOwners(plan, owners)]);
+    return grouped && plain && speedOf(plain) > MIN_GAIN * speedOf(grouped) ? plain : (grouped ?? plain);
   }
 
   /** Groups the experts, and with `resizes` moves work from the busiest nodes for as long as that is faster. */

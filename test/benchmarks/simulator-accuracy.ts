@@ -2,8 +2,8 @@
 // Each round times the machine as `simulate --storage measured` does, and then runs every setting live.
 import { formatTable } from "../../cli/output.js";
 import { loadModel } from "../../coordinator/inference/load.js";
-import { usageSince } from "../../coordinator/inference/usage.js";
 import { makePrompt } from "../../coordinator/inference/prompt.js";
+import { usageSince } from "../../coordinator/inference/usage.js";
 import { readLayout } from "../../coordinator/models/read-layout.js";
 import { tracePrompt, tracingOptions } from "../../coordinator/traces/collect.js";
 import { measureSpeeds } from "../../coordinator/traces/measure-speeds.js";
@@ -103,14 +103,5 @@ const rows = SETTINGS.map(({ share, predictor, readers, policy }, at) => {
     gain("simulated"),
   ];
 });
-const header = [
-  "setting",
-  "misses",
-  "simulated",
-  "tok/s",
-  "simulated",
-  "error",
-  "prefetch gain",
-  "simulated",
-];
+const header = ["setting", "misses", "simulated", "tok/s", "simulated", "error", "prefetch gain", "simulated"];
 process.stdout.write(formatTable(header, rows));

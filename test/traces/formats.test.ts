@@ -33,12 +33,18 @@ describe("files that numpy made", () => {
       const alone = await readTraces([join(folder, `${prompt.name}.npz`)]);
       expect(select(alone, { phase: "decode" }).prompts[0].topk, prompt.name).toEqual(topk.subarray(12));
     }
-    for (const [name, id] of [["high", 8], ["negative", -1], ["huge", 2 ** 32 + 1]]) {
+    for (const [name, id] of [
+      ["high", 8],
+      ["negative", -1],
+      ["huge", 2 ** 32 + 1],
+    ]) {
       expect(await refusal(join(folder, `${name}.npz`))).toContain(
         `${name}.npz: topk[4, 2, 1] (token 4, layer 2): expert ${id} is out of range: ids run from 0 to 7`,
       );
     }
-    expect(await refusal(join(folder, "short.npz"))).toMatch(/short.npz: phase has the shape \[5\], where topk calls for \[6\]/);
+    expect(await refusal(join(folder, "short.npz"))).toMatch(
+      /short.npz: phase has the shape \[5\], where topk calls for \[6\]/,
+    );
   });
 });
 
@@ -62,7 +68,9 @@ describe("a folder of traces", () => {
 
   test("is refused if a file or another folder is of another shape", async () => {
     const [folder, other] = [await saved(trace), await saved(skewedTrace({ layers: 4, experts: 8, k: 2 }))];
-    expect(await refusal(folder, other)).toMatch(/index.json: it is of another model's shape: 4 layers .* has 3 layers/);
+    expect(await refusal(folder, other)).toMatch(
+      /index.json: it is of another model's shape: 4 layers .* has 3 layers/,
+    );
     writeFileSync(join(folder, "p1.npz"), readFileSync(join(other, "p1.npz")));
     expect(await refusal(folder)).toMatch(/p1.npz: it is of another model's shape: 4 layers .* its index.json has 3/);
   });
@@ -82,7 +90,9 @@ describe("text formats", () => {
   const LISTED = '{"tok": 0, "layers": [[0, 1], [2, 3]]}\n{"tok": 1, "layers": [[1, 2], [0, 3]]}\n';
   const META = '{"meta": {"prompt": "code", "steps": 2, "layers": 2, "top_k": 2, "n_experts": 4}}\n';
   const KEYED = `${META}{"step": 0, "routed": {"10": [2, 3], "9": [0, 1]}}\n{"step": 1, "routed": {"9": [1, 2], "10": [0, 3]}}\n`;
-  const ROWS = [0, 1, 2, 3, 1, 2, 0, 3].map((expert, at) => `0,1,${at >> 2},${(at >> 1) & 1},${at & 1},${expert},0.5\n`);
+  const ROWS = [0, 1, 2, 3, 1, 2, 0, 3].map(
+    (expert, at) => `0,1,${at >> 2},${(at >> 1) & 1},${at & 1},${expert},0.5\n`,
+  );
   const CSV = `# n_layer=2 n_expert=4 n_expert_used=2\nturn,phase,step,layer,slot,expert,weight\n${ROWS.join("")}`;
 
   test.each([LISTED, KEYED, CSV])("are read however they were saved: %#", async (text) => {

@@ -77,7 +77,9 @@ describe("a generated model with a dense layer and experts of two sizes", () => 
     for (let row = 0; row < topk.length / 4; row++) {
       const own = [...probs.subarray(16 * row, 16 * row + 16)];
       expect(own.reduce((a, b) => a + b)).toBeCloseTo(1, 5);
-      expect([...topk.subarray(4 * row, 4 * row + 4)].map((expert) => own[expert])).toEqual(own.sort((a, b) => b - a).slice(0, 4));
+      expect([...topk.subarray(4 * row, 4 * row + 4)].map((expert) => own[expert])).toEqual(
+        own.sort((a, b) => b - a).slice(0, 4),
+      );
     }
   });
 

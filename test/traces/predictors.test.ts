@@ -17,7 +17,10 @@ function ranked(tokens, best, rest) {
     const rank = (12 + (at % 12) - best(Math.floor(at / 60), Math.floor(at / 12) % 5)) % 12;
     return 0.5 ** (rank + 1);
   });
-  return promptOf(SHAPE, tokens, (token, layer) => [0, 1].map((rank) => (best(token, layer) + rank) % 12), { probs, ...rest });
+  return promptOf(SHAPE, tokens, (token, layer) => [0, 1].map((rank) => (best(token, layer) + rank) % 12), {
+    probs,
+    ...rest,
+  });
 }
 
 /** Each token starts anywhere, and moves five experts on in each layer. */
@@ -27,10 +30,15 @@ function chain(seed, rest) {
   return ranked(120, (token, layer) => (starts[token] + 5 * layer) % 12, rest);
 }
 
-const recalls = ({ results }, at) => Object.fromEntries(results.map(({ predictor, scores }) => [predictor, scores[at].recall]));
+const recalls = ({ results }, at) =>
+  Object.fromEntries(results.map(({ predictor, scores }) => [predictor, scores[at].recall]));
 
 test("fitted predictors learn a rule between layers, at every depth, and history cannot", async () => {
-  const prompts = [chain(1, { split: "fit" }), chain(2, { split: "heldout", family: "a" }), chain(3, { split: "heldout" })];
+  const prompts = [
+    chain(1, { split: "fit" }),
+    chain(2, { split: "heldout", family: "a" }),
+    chain(3, { split: "heldout" }),
+  ];
   const { report } = await fitAndJudge(traceOf(SHAPE, prompts), { widths: [1, 2, 4] });
   expect(report).toMatchObject({ predictor: "probe", fit_tokens: 120, heldout_tokens: 240 });
   const atK = recalls(report, 1);
@@ -43,7 +51,9 @@ test("fitted predictors learn a rule between layers, at every depth, and history
     { m: 4, recall: 1, precision: 0.5 },
   ]);
   expect(probe.families.map(({ family }) => family)).toEqual(["a", "all"]);
-  expect(report.results.find(({ predictor }) => predictor === "transition:3").layers.map(({ layer }) => layer)).toEqual([3, 4]);
+  expect(report.results.find(({ predictor }) => predictor === "transition:3").layers.map(({ layer }) => layer)).toEqual(
+    [3, 4],
+  );
 });
 
 test.each([
@@ -87,5 +97,6 @@ test("names are read in any case, and only some take a depth", () => {
     { kind: "transition", depth: 4 },
     { file: "a/b.npz" },
   ]);
-  for (const text of ["transition:5", "lookahead:2", "orcale"]) expect(() => parsePredictor(text)).toThrow(/no predictor/);
+  for (const text of ["transition:5", "lookahead:2", "orcale"])
+    expect(() => parsePredictor(text)).toThrow(/no predictor/);
 });

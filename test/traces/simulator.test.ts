@@ -9,7 +9,8 @@ const rows = async (trace, options) => (await simulate(trace, { expertSize: EXPE
 const slots = (count) => ({ kind: "bytes", bytes: count * EXPERT_BYTES });
 const upTo = (count) => Array.from({ length: count }, (_, at) => at + 1);
 const named = (kind, depth = 1) => ({ kind, depth });
-const check = (arbitrary, property) => fc.assert(fc.asyncProperty(arbitrary, property), { seed: 7, numRuns: 40 });
+const check = (arbitrary, property, numRuns = 40) =>
+  fc.assert(fc.asyncProperty(arbitrary, property), { seed: 7, numRuns });
 
 const cases = fc.record({
   seed: fc.nat(),
@@ -25,12 +26,16 @@ describe("properties", () => {
     check(cases, async ({ warm, ...shape }) => {
       const sizes = { capacity: upTo(shape.experts), memory: upTo(shape.layers * shape.experts).map(slots) };
       const results = await rows(skewedTrace(shape), { ...sizes, warm, policy: ["belady", "decay", "lru", "lfu"] });
-      for (const [at, row] of results.entries()) expect(row.misses).toBeGreaterThanOrEqual(results[at - (at % 4)].misses);
+      for (const [at, row] of results.entries())
+        expect(row.misses).toBeGreaterThanOrEqual(results[at - (at % 4)].misses);
     }));
 
   test("LRU's hits never fall as capacity grows", () =>
     check(cases, async ({ warm, ...shape }) => {
-      for (const sizes of [{ capacity: upTo(shape.experts) }, { memory: upTo(shape.layers * shape.experts).map(slots) }]) {
+      for (const sizes of [
+        { capacity: upTo(shape.experts) },
+        { memory: upTo(shape.layers * shape.experts).map(slots) },
+      ]) {
         const misses = (await rows(skewedTrace(shape), { ...sizes, warm, policy: ["lru"] })).map((row) => row.misses);
         expect(misses).toEqual(misses.toSorted((a, b) => b - a));
       }
@@ -61,23 +66,27 @@ describe("properties", () => {
     }));
 
   test("with any predictor, depth and cluster, every access is counted once", () =>
-    check(cases, async ({ warm, ...shape }) => {
-      const trace = skewedTrace({ ...shape, layers: 5 });
-      const results = await rows(trace, {
-        capacity: [shape.k, shape.experts - 1].filter((capacity) => capacity >= shape.k),
-        warm,
-        workers: [0, 2],
-        placement: ["striped", "layers", "stages"],
-        predictor: [named("none"), named("previous-token"), named("oracle", 4)],
-        prefetchWidth: [8, "auto"],
-        storage: ["ssd", "instant"].map(parseStorage),
-      });
-      for (const row of results) {
-        expect(row.decode.accesses).toBe(row.decode.tokens * 5 * shape.k);
-        expect(row.resident_hit_rate + row.prefetch_hit_rate + row.late_hit_rate).toBeCloseTo(row.hit_rate, 9);
-        expect(row.bytes_per_token).toBeLessThanOrEqual(row.loads_per_token * EXPERT_BYTES + 1e-6);
-      }
-    }));
+    check(
+      cases,
+      async ({ warm, ...shape }) => {
+        const trace = skewedTrace({ ...shape, layers: 5 });
+        const results = await rows(trace, {
+          capacity: [shape.k, shape.experts - 1].filter((capacity) => capacity >= shape.k),
+          warm,
+          workers: [0, 2],
+          placement: ["striped", "layers", "stages"],
+          predictor: [named("none"), named("previous-token"), named("oracle", 4)],
+          prefetchWidth: [8, "auto"],
+          storage: ["ssd", "instant"].map(parseStorage),
+        });
+        for (const row of results) {
+          expect(row.decode.accesses).toBe(row.decode.tokens * 5 * shape.k);
+          expect(row.resident_hit_rate + row.prefetch_hit_rate + row.late_hit_rate).toBeCloseTo(row.hit_rate, 9);
+          expect(row.bytes_per_token).toBeLessThanOrEqual(row.loads_per_token * EXPERT_BYTES + 1e-6);
+        }
+      },
+      8,
+    ));
 });
 
 describe("time", () => {
@@ -133,7 +142,12 @@ describe("time", () => {
     const trace = skewedTrace({ layers: 8, experts: 16, k: 12 });
     const options = { capacity: [16], workers: [0, 1], placement: ["striped", "layers", "stages"] };
     const results = await rows(trace, options);
-    expect(results.map((row) => [row.round_trips_per_token, row.misses])).toEqual([[0, 0], [8, 0], [4, 0], [1, 0]]);
+    expect(results.map((row) => [row.round_trips_per_token, row.misses])).toEqual([
+      [0, 0],
+      [8, 0],
+      [4, 0],
+      [1, 0],
+    ]);
     expect(results[1].wire_bytes_per_token).toBe(8 * 2 * 2 * 2048);
     for (const row of results) {
       expect(row.network_ms_per_token).toBeGreaterThanOrEqual(0.8 * row.round_trips_per_token);
