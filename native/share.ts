@@ -23,7 +23,7 @@ export interface Served {
 export interface Share extends ExpertCache {
   load(options: ShareOptions): Promise<void>;
   /** Frames run one at a time, in order. `ticket` names the call for `cancel`; `tokens` ages the use counts. */
-  serve(frame: Frame, ticket: number, tokens: number): Promise<Served>;
+  serve(frame: Frame, ticket: number, tokens: number): Served | Promise<Served>;
   cancel(ticket: number): void;
   /** Waits for the frames that were given to it. */
   dispose(): Promise<void>;

@@ -19,8 +19,9 @@ class EngineThread {
   void setOwner(Napi::Object owner) { mailbox_->owner = Napi::Weak(owner); }
   ~EngineThread() { stop(); }
 
-  /// Call these two on the event loop.
+  /// Call these three on the event loop.
   Napi::Promise run(Napi::Env env, Work work);
+  bool isIdle() const { return mailbox_->pending == 0; }
   /// Waits for the work that is queued.
   void stop();
 

@@ -24,6 +24,8 @@ struct State {
 
   std::unique_ptr<CpuThreads> threads;
   std::unique_ptr<ExpertNode> node;
+  /// Of the last call in decoding. It starts high, since a GPU may compile its kernels in the first.
+  double msPerPair = 1000;
   /// These two belong to the event loop.
   bool ready = false;
   std::map<int64_t, std::weak_ptr<std::atomic<bool>>> cancelFlags;
@@ -64,29 +66,45 @@ Frame readFrame(Field given) {
           .hints = {given["hintLayer"], given["hints"].list<uint32_t>()}};
 }
 
-Napi::Promise serve(State& state, Info info) {
+Result answer(State& state, ExpertNode& node, const Frame& frame, const std::atomic<bool>& cancelled, double tokens,
+              double arrivalMs) {
+  node.advance(tokens);
+  double startMs = nowMs();
+  if (!frame.pairs.empty() && startMs - arrivalMs > frame.timeLeftMs)
+    throw Error("cancelled", "the call's deadline passed while it waited");
+  auto rows = std::make_shared<std::vector<uint8_t>>(serveFrame(node, frame, cancelled));
+  if (frame.phase == Phase::Decode && !frame.pairs.empty())
+    state.msPerPair = (nowMs() - startMs) / double(frame.pairs.size());
+  return [rows, status = node.status(), changes = node.takeChanges(), busyMs = nowMs() - arrivalMs](Napi::Env env) {
+    Napi::Object reply = Napi::Object::New(env);
+    reply["rows"] = toBuffer(env, *rows);
+    reply["busyMs"] = busyMs;
+    reply["counters"] = toObject(env, status.counters);
+    reply["loaded"] = toArray(env, changes.loaded);
+    reply["evicted"] = toArray(env, changes.evicted);
+    reply["wantsHints"] = status.wantsHints;
+    return reply;
+  };
+}
+
+/// Two hand-offs between threads are a large part of a token's trip, so a short call runs on the event loop itself.
+bool isShort(const State& state, const Frame& frame) {
+  constexpr double kMaxBlockingMs = 4;
+  return state.thread.isIdle() && frame.phase == Phase::Decode &&
+         state.msPerPair * double(frame.pairs.size()) < kMaxBlockingMs &&
+         state.node->holdsAll(frame.layer, frame.pairs);
+}
+
+Napi::Value serve(State& state, Info info) {
   ExpertNode& node = state.loaded();
   auto frame = std::make_shared<Frame>(readFrame(info[0]));
+  double tokens = Field(info[2]), arrivalMs = nowMs();
   Flag cancelled = std::make_shared<std::atomic<bool>>(false);
+  if (isShort(state, *frame)) return answer(state, node, *frame, *cancelled, tokens, arrivalMs)(info.Env());
   std::erase_if(state.cancelFlags, [](const auto& entry) { return entry.second.expired(); });
   state.cancelFlags[Field(info[1])] = cancelled;
-  return state.thread.run(
-      info.Env(), [&node, frame, cancelled, tokens = Field(info[2]).as<double>(), startMs = nowMs()]() -> Result {
-        node.advance(tokens);
-        if (!frame->pairs.empty() && nowMs() - startMs > frame->timeLeftMs)
-          throw Error("cancelled", "the call's deadline passed while it waited");
-        auto rows = std::make_shared<std::vector<uint8_t>>(serveFrame(node, *frame, *cancelled));
-        return [rows, status = node.status(), changes = node.takeChanges(), busyMs = nowMs() - startMs](Napi::Env env) {
-          Napi::Object reply = Napi::Object::New(env);
-          reply["rows"] = toBuffer(env, *rows);
-          reply["busyMs"] = busyMs;
-          reply["counters"] = toObject(env, status.counters);
-          reply["loaded"] = toArray(env, changes.loaded);
-          reply["evicted"] = toArray(env, changes.evicted);
-          reply["wantsHints"] = status.wantsHints;
-          return reply;
-        };
-      });
+  return state.thread.run(info.Env(),
+                          [=, &state, &node] { return answer(state, node, *frame, *cancelled, tokens, arrivalMs); });
 }
 
 Napi::Value createShare(Info info) {

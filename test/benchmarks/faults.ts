@@ -6,7 +6,7 @@ const [count = 200, first = 0] = process.argv.slice(2, 4).map(Number);
 const outcomes = [];
 const seeds = Array.from({ length: count }, (_, at) => first + at);
 for await (const outcome of runFaults(seeds, process.argv[4])) {
-  console.error(JSON.stringify(outcome));
+  console.error(`${(performance.now() / 1000).toFixed(1)} s`, JSON.stringify(outcome));
   outcomes.push(outcome);
 }
 

@@ -1,8 +1,9 @@
-// What Titan costs when nothing is read from disk: npx tsx test/benchmarks/resident.ts [MODEL] [ROUNDS]
+// What Titan costs when nothing is read from disk: npx tsx test/benchmarks/resident.ts [MODEL] [ROUNDS] [THREADS]
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { readLayout } from "../../coordinator/models/read-layout.js";
+import { defaultThreads } from "../../native/threads.js";
 import { tokenize } from "../support/logits.js";
 import { PROSE } from "../support/prose.js";
 import { realModel } from "../support/real-model.js";
@@ -12,6 +13,7 @@ import { interleave, ratios, spread } from "./support/rounds.js";
 const [PROMPT, DECODED] = [128, 24];
 const path = process.argv[2] ?? (await realModel());
 const rounds = Number(process.argv[3] ?? 5);
+const threads = Number(process.argv[4] ?? defaultThreads());
 const tokens = await tokenize(path, PROSE);
 const { layers } = await readLayout(path);
 
@@ -22,10 +24,15 @@ writeFileSync(
   JSON.stringify({ version: 1, layers: layers.map(({ index }) => ({ layer: index, experts: { "local-1": "all" } })) }),
 );
 const models = {
-  stock: await loadSettled(path, { stock: true }),
-  auto: await loadSettled(path, {}),
-  slots: await loadSettled(path, { capacity: layers[0].expertCount }),
-  remote: await loadSettled(path, { localWorkers: 1, placement: { file }, memory: { kind: "share", share: 0.1 } }),
+  stock: await loadSettled(path, { stock: true, threads }),
+  auto: await loadSettled(path, { threads }),
+  slots: await loadSettled(path, { threads, capacity: layers[0].expertCount }),
+  remote: await loadSettled(path, {
+    localWorkers: 1,
+    threads,
+    placement: { file },
+    memory: { kind: "share", share: 0.1 },
+  }),
 };
 rmSync(folder, { recursive: true });
 

@@ -59,6 +59,7 @@ describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
     const path = await architectureModel("gemma4", {
       embedding_length_per_layer_input: 32,
       "attention.shared_kv_layers": 1,
+      "attention.sliding_window_pattern": [0, 1, 0, 1],
     });
     expect(await stageCuts(await readLayout(path))).toMatchObject({
       allowed: [1, 4],

@@ -26,6 +26,7 @@ const MAX_TOKENS_BETWEEN_FRAMES = 1024;
 export type ExpertCall = ServerDuplexStream<ServeRequest, ServeResponse>;
 
 type Loaded = LoadedShare["share"];
+type Result = Omit<Reply, "counters"> & { counters?: Counters };
 
 let lastHandle = 0;
 let lastTicket = 0;
@@ -100,7 +101,7 @@ export class ExpertStream {
   async #answer(
     hold: Hold,
     call: { callId: number; epoch?: number },
-    compute: (share: Loaded, ticket: number) => Promise<Omit<Reply, "counters"> & { counters?: Counters }>,
+    compute: (share: Loaded, ticket: number) => Result | Promise<Result>,
   ): Promise<void> {
     const ticket = ++lastTicket;
     const pending: { callId: number; share: Loaded | undefined } = { callId: call.callId, share: undefined };

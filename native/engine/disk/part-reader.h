@@ -35,8 +35,8 @@ class PartReader {
   bool tryDirect(const Request& request);
   void readThroughBuffer(const Request& request);
 
-  /// Untouched, and so free, until a read needs it.
-  static constexpr size_t kBufferBytes = 1 << 20;
+  /// Untouched, and so free, until a read needs it. It is one huge page, into which Linux reads much faster.
+  static constexpr size_t kBufferBytes = 2 << 20;
   ReadCall& call_;
   Pages buffer_{kBufferBytes};
 };

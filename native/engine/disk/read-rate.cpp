@@ -6,22 +6,20 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <numeric>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "base/error.h"
+#include "base/pages.h"
 #include "disk/page-cache.h"
 
 namespace titan::disk {
 namespace {
 
 constexpr size_t kBlockBytes = 2 << 20;
-constexpr size_t kAlignment = 16 << 10;
 constexpr size_t kMaxBlocks = 128;
 constexpr size_t kReaders = 4;
 
@@ -37,10 +35,9 @@ std::vector<uint64_t> scatteredOffsets(uint64_t fileBytes) {
 }  // namespace
 
 double measureReadRate(const std::string& path, double maxMs) {
-  std::unique_ptr<char, void (*)(void*)> buffers(
-      static_cast<char*>(std::aligned_alloc(kAlignment, kReaders * kBlockBytes)), std::free);
-  if (!buffers) throw Error("resource_exhausted", "no memory for measuring the disk");
-  std::memset(buffers.get(), 1, kReaders * kBlockBytes);
+  // The same kind of memory as slots, since the size of its pages changes the rate.
+  Pages buffers(kReaders * kBlockBytes);
+  std::memset(buffers.data(), 1, buffers.size());
   int fd = openPastCache(path);
   if (fd < 0) throw Error("not_found", "cannot open ", path, ": ", std::strerror(errno));
   auto offsets = scatteredOffsets(std::max<off_t>(0, lseek(fd, 0, SEEK_END)));
@@ -53,7 +50,7 @@ double measureReadRate(const std::string& path, double maxMs) {
   std::atomic<uint64_t> readBytes = 0;
   std::vector<std::thread> readers;
   for (size_t reader = 0; reader < kReaders; reader++) {
-    readers.emplace_back([&, buffer = buffers.get() + reader * kBlockBytes] {
+    readers.emplace_back([&, buffer = buffers.data() + reader * kBlockBytes] {
       for (size_t block; (block = next++) < offsets.size();) {
         readBytes += std::max<ssize_t>(0, pread(fd, buffer, kBlockBytes, offsets[block]));
         if (elapsedMs() > maxMs) break;

@@ -133,6 +133,13 @@ std::vector<bool> ExpertNode::residency(int layer) {
   return held;
 }
 
+bool ExpertNode::holdsAll(int layer, std::span<const Pair> pairs) {
+  std::lock_guard lock(loader_.mutex);
+  return std::ranges::all_of(pairs, [&](const Pair& pair) {
+    return schedule_.cache().state(table_.key(layer, pair.expert)) == SlotCache::State::Resident;
+  });
+}
+
 int ExpertNode::auditSlots() {
   std::lock_guard lock(loader_.mutex);
   return schedule_.cache().auditSlots();

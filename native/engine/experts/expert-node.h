@@ -10,7 +10,7 @@
 namespace titan {
 
 /// Computes experts from a bounded cache that a disk feeds. The coordinator and the workers all use it.
-/// One thread calls `run` and `shrink`; the other methods are safe from any thread.
+/// One thread at a time calls `run` and `shrink`; the other methods are safe from any thread.
 class ExpertNode {
  public:
   struct Status {
@@ -46,6 +46,8 @@ class ExpertNode {
   Changes takeChanges();
   /// Whether each expert of the layer is in memory, or on its way there.
   std::vector<bool> residency(int layer);
+  /// Whether these pairs could be computed now, with no read.
+  bool holdsAll(int layer, std::span<const Pair> pairs);
   int auditSlots();
 
  private:
