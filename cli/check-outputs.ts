@@ -7,8 +7,8 @@ const canonical = (path: string): Promise<string> => realpath(path).catch(() => 
 async function checkWritable(path: string, isFile = true): Promise<void> {
   const info = await stat(path).catch(() => undefined);
   if (!info) return checkWritable(dirname(path), false);
-  if (info.isDirectory() === isFile) {
-    throw new TitanError("invalid_input", `${path} is a ${isFile ? "folder" : "file"}`, {
+  if (!(isFile ? info.isFile() : info.isDirectory())) {
+    throw new TitanError("invalid_input", `${path} is not a ${isFile ? "plain file" : "folder"}`, {
       hint: "Name a file to write.",
     });
   }

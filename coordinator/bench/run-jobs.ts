@@ -88,25 +88,28 @@ export async function runJobs(jobs: readonly PlannedJob[], running: Running): Pr
   };
 
   const left = jobs.map((job) => ({ ...job, runs: job.runs.filter(({ key }) => !finished.has(key)) }));
-  await runSideBySide(left, async (job) => {
-    if (job.runs.length === 0 || job.runs.some(({ arm }) => failures.has(arm.label))) return;
-    for (const others of alongside.values()) others.add(leaderName(job.arm));
-    alongside.set(job, new Set([...alongside.keys()].map(({ arm }) => leaderName(arm))));
-    report(`${job.arm.label}: loading for repeat ${job.repeat}`);
-    try {
-      await execute(job);
-    } catch (thrown) {
-      signal.throwIfAborted();
-      if (unwritten) throw unwritten;
-      const error = toTitanError(thrown);
-      for (const label of new Set(job.runs.map(({ arm }) => arm.label))) {
-        failures.set(label, error);
-        recorder.add(job.model, { kind: "failure", arm: label, message: error.message });
-        report(`${label} failed: ${error.message}`, true);
+  await runSideBySide(
+    left.filter(({ runs }) => runs.length > 0),
+    async (job) => {
+      if (job.runs.some(({ arm }) => failures.has(arm.label))) return;
+      for (const others of alongside.values()) others.add(leaderName(job.arm));
+      alongside.set(job, new Set([...alongside.keys()].map(({ arm }) => leaderName(arm))));
+      report(`${job.arm.label}: loading for repeat ${job.repeat}`);
+      try {
+        await execute(job);
+      } catch (thrown) {
+        signal.throwIfAborted();
+        if (unwritten) throw unwritten;
+        const error = toTitanError(thrown);
+        for (const label of new Set(job.runs.map(({ arm }) => arm.label))) {
+          failures.set(label, error);
+          recorder.add(job.model, { kind: "failure", arm: label, message: error.message });
+          report(`${label} failed: ${error.message}`, true);
+        }
+      } finally {
+        alongside.delete(job);
       }
-    } finally {
-      alongside.delete(job);
-    }
-  });
+    },
+  );
   return failures;
 }

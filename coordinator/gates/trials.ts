@@ -113,7 +113,7 @@ export class Trials {
   async #blame(model: LoadedModel, isOff: (comparison: Comparison) => boolean): Promise<string[]> {
     const linked = model.links.flatMap((link, node) => (link?.state.kind === "ready" ? [node] : []));
     const nameOf = (node: number): string => model.plan.cluster.workers[node - 1]?.name ?? COORDINATOR_NAME;
-    if (linked.length === 0 || !model.sharded) return [0, ...linked].map(nameOf);
+    if (linked.length === 0 || model.plan.placement?.kind === "stages") return [0, ...linked].map(nameOf);
     const culprits: string[] = [];
     for (const only of [0, ...linked]) {
       for (const node of linked) model.engine.setLinked(node, node === only, false);

@@ -89,7 +89,7 @@ test("a server at a URL is timed from the client, in the form that it takes", as
 describe.skipIf(process.platform === "darwin")("workers with addresses of their own", () => {
   const hosts = ["127.0.0.2", "127.0.0.3"];
   const workers = hosts.map(
-    (host, at) => new LocalWorker(at + 1, { backend: "cpu", threads: 1, args: ["--host", host] }),
+    (host, at) => new LocalWorker(at + 1, { backend: "cpu", threads: 1, args: ["--host", host, "--memory", "1MB"] }),
   );
   let cluster;
   beforeAll(async () => {
@@ -110,7 +110,7 @@ describe.skipIf(process.platform === "darwin")("workers with addresses of their 
       recordsIn(join(process.env.TITAN_HOME, JSON.parse(stdout).file)).map((run) => [run.arm, run]),
     );
     expect(runs).toMatchObject({
-      a: { alongside: ["b"], nodes: [{ name: "a" }] },
+      a: { alongside: ["b"], nodes: [{ name: "a", budget_bytes: 1e6 }] },
       b: { alongside: ["a"], nodes: [{ name: "b" }], text: runs.a.text },
       both: { alongside: [], nodes: [{ name: "a" }, { name: "b" }], lost_workers: [] },
     });

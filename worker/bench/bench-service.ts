@@ -38,7 +38,7 @@ export function benchService(
   let leading: { left: AbortSignal; ended: Promise<unknown> } | undefined;
   return {
     Lead: streamHandler(async ({ modelFile, job }, send, signal) => {
-      const path = wholeModelPath(context, modelFile);
+      const where = { modelPath: wholeModelPath(context, modelFile), memoryLimitBytes: context.options.memoryBytes };
       if (leading?.left.aborted) await leading.ended;
       if (leading || context.drain.draining) {
         throw new TitanError("unavailable", leading ? "it is leading another job" : "it has been drained", {
@@ -48,7 +48,7 @@ export function benchService(
       log.info(`leading a benchmark of ${modelFile}`);
       const running = services.experts
         .freeUnused()
-        .then(() => runJobProcess(path, job, (event) => send({ event }), signal))
+        .then(() => runJobProcess(where, job, (event) => send({ event }), signal))
         .finally(() => {
           leading = undefined;
         });

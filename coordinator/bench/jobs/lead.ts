@@ -107,7 +107,7 @@ export async function leadJob(job: Omit<Job, "workers">, leading: Leading): Prom
   if (arm.leader) await leadOnWorker(arm.leader, job, { ...leading, signal }, onLine);
   else {
     const text = JSON.stringify({ ...job, workers: arm.workers.map(jobWorker) });
-    await runJobProcess(layout.files[0]?.path ?? "", text, onLine, signal);
+    await runJobProcess({ modelPath: layout.files[0]?.path ?? "" }, text, onLine, signal);
   }
   if (reported) throw new TitanError(reported.code, reported.message, { hint: reported.hint });
 }

@@ -5,7 +5,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { TitanError, toTitanError } from "../../../core/errors.js";
+import { budgetBytes, formatBytes } from "../../../core/units.js";
 import { formatKeyFile, type KeyFile, keyPath } from "../../../proto/key-files.js";
+import type { LoadOptions } from "../../inference/options.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { readLayout } from "../../models/read-layout.js";
 import { JOB_VERSION, type Job, type JobEvent } from "./job.js";
 import { runJob } from "./run-job.js";
@@ -14,16 +17,42 @@ function emit(event: JobEvent): void {
   process.stdout.write(`${JSON.stringify(event)}\n`);
 }
 
+let keysFolder: string | undefined;
+
 function useKeys(keys: KeyFile): void {
-  const folder = mkdtempSync(join(tmpdir(), "titan-job-"));
-  process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
-  process.env.TITAN_KEYS = folder;
+  keysFolder = mkdtempSync(join(tmpdir(), "titan-job-"));
+  process.env.TITAN_KEYS = keysFolder;
   writeFileSync(keyPath("coordinator"), formatKeyFile(keys), { mode: 0o600 });
 }
 
+function removeKeys(): void {
+  if (keysFolder) rmSync(keysFolder, { recursive: true, force: true });
+}
+
+/** A worker that was given a limit for experts keeps to it as a leader too. */
+function withinLimit(options: LoadOptions, layout: ModelLayout, limitBytes: number): LoadOptions {
+  const { capacity, memory = { kind: "auto" } } = options;
+  if (limitBytes >= layout.expertBytes) return options;
+  const slotBytes = layout.layers.reduce((sum, layer) => sum + (capacity ?? 0) * layer.bytesPerExpert, 0);
+  const askedBytes = capacity === undefined ? budgetBytes(memory, layout.expertBytes, limitBytes) : slotBytes;
+  if (askedBytes <= limitBytes)
+    return capacity === undefined ? { ...options, memory: { kind: "bytes", bytes: askedBytes } } : options;
+  throw new TitanError(
+    "over_budget",
+    `the leader gives experts ${formatBytes(limitBytes)}, not ${formatBytes(askedBytes)}`,
+    {
+      hint: "Lower the arm's memory or capacity, or raise that worker's.",
+    },
+  );
+}
+
+const [modelPath = "", limit] = process.argv.slice(2);
 const input = createInterface(process.stdin);
-// Without its parent nobody wants the results, and an orderly exit would wait for the engine's thread.
-input.on("close", () => process.kill(process.pid, "SIGKILL"));
+// Nobody wants the results any more, and an orderly exit would wait for the engine's thread.
+input.on("close", () => {
+  removeKeys();
+  process.kill(process.pid, "SIGKILL");
+});
 try {
   const job: Job = JSON.parse((await once(input, "line"))[0]);
   if (job.version !== JOB_VERSION) {
@@ -32,9 +61,11 @@ try {
     });
   }
   if (job.keys) useKeys(job.keys);
-  await runJob(await readLayout(process.argv[2] ?? ""), job, emit);
+  const layout = await readLayout(modelPath);
+  await runJob(layout, { ...job, options: withinLimit(job.options, layout, Number(limit)) }, emit);
 } catch (thrown) {
   const { code, message, hint } = toTitanError(thrown);
   emit({ error: { code, message, hint } });
 }
+removeKeys();
 process.stdout.write("", () => process.exit(0));

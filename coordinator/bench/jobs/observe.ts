@@ -7,10 +7,19 @@ import type { WorkerHandle } from "../../cluster/connect.js";
 import type { LoadedModel } from "../../inference/loaded-model.js";
 import { snakeCased } from "../../inference/run-record.js";
 import { hitRate, type NodeUsage, timeSplit, type Usage } from "../../inference/usage.js";
+import { sum } from "../../placement/facts.js";
 import type { Hardware, Measurement, NodeRecord } from "../results/records.js";
 
 export function hardwareOf({ hostname, os, arch, device, threads, totalMemoryBytes }: Hello): Hardware {
   return { hostname, os, arch, device, threads, memory_bytes: totalMemoryBytes };
+}
+
+/** What a worker with a stage holds beside its experts. */
+function stageBytes({ layout, placement, admission }: LoadedModel["plan"], node: number): number {
+  const stage = placement?.stages?.find((each) => each.node === node);
+  if (!stage) return 0;
+  const denseBytes = sum(layout.blockDenseBytes.slice(stage.first, stage.end));
+  return denseBytes + (admission.kvBytes * (stage.end - stage.first)) / layout.blockCount + admission.activationBytes;
 }
 
 /** Reads what the nodes of a loaded model did in a run. */
@@ -60,7 +69,7 @@ export class Observer {
     const workers = cluster.workers.map(({ name, hello }, at) => ({
       name,
       hardware: hardwareOf(hello),
-      fixed_bytes: 0,
+      fixed_bytes: stageBytes(this.#model.plan, at + 1),
       peak_expert_bytes: peaks[at + 1] ?? 0,
       peak_rss_bytes: memory[at] ?? 0,
     }));
