@@ -1,16 +1,19 @@
 import { addAbortSignal } from "node:stream";
 import { type Command, Option } from "commander";
+import { Timeline } from "../../coordinator/bench/timeline.js";
 import { generate } from "../../coordinator/inference/generate.js";
 import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, type Message, makePrompt } from "../../coordinator/inference/prompt.js";
 import { runRecord } from "../../coordinator/inference/run-record.js";
 import type { ModelLayout } from "../../coordinator/models/layout.js";
+import { writeFileAtomic } from "../../core/atomic-file.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { decodeText } from "../../core/text-file.js";
 import { formatBytes } from "../../core/units.js";
 import type { Probe } from "../../native/engine.js";
+import { checkOutputs } from "../check-outputs.js";
 import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
@@ -27,6 +30,7 @@ const USUAL_ANSWER_TOKENS = 2048;
 interface Flags extends EngineFlags, SamplingFlags {
   prompt?: string;
   raw?: boolean;
+  timeline?: string;
   json?: boolean;
 }
 
@@ -59,6 +63,7 @@ async function readInput({ prompt, raw, system }: Flags, signal: AbortSignal): P
 async function run(spec: string, flags: Flags): Promise<void> {
   const signal = interruptSignal();
   const input = await readInput(flags, signal);
+  await checkOutputs([flags.timeline], [spec]);
   const tailor = async (probe: Probe, { contextLength }: ModelLayout): Promise<LoadOptions> => {
     const promptTokens = (await makePrompt(probe, input)).tokens.length;
     const wanted = Math.max(DEFAULT_CONTEXT_TOKENS, promptTokens + (flags.maxTokens ?? USUAL_ANSWER_TOKENS));
@@ -69,9 +74,10 @@ async function run(spec: string, flags: Flags): Promise<void> {
   await withModel(spec, { ...flags, signal, tailor }, async (model) => {
     const prompt = await makePrompt(model.engine, input);
     const onText = flags.json ? undefined : printText;
-    const generation = await generate(model, { ...samplingOf(flags), prompt, signal, onText }).finally(() =>
-      onText?.("\n"),
-    );
+    const timeline = flags.timeline === undefined ? undefined : new Timeline(model);
+    const request = { ...samplingOf(flags), prompt, signal, onText, onToken: timeline?.onToken };
+    const generation = await generate(model, request).finally(() => onText?.("\n"));
+    if (flags.timeline && timeline) await writeFileAtomic(flags.timeline, timeline.format(generation));
     if (generation.finish === "context") {
       log.warn(
         `the answer was cut off: the context of ${model.plan.context.contextTokens} tokens is full; raise --ctx`,
@@ -90,6 +96,7 @@ export function register(program: Command): void {
     .argument("<model>", MODEL_HELP)
     .option("-p, --prompt <text>", "the prompt (default: standard input)")
     .addOption(new Option("--raw", "skip the chat template, and continue the text").conflicts("system"))
+    .option("--timeline <file>", "write a trace that Perfetto opens, with a lane for each node")
     .option("--json", "print the answer, the speeds and each node's counters as one object");
   addEngineFlags(addSamplingFlags(command))
     .addHelpText(

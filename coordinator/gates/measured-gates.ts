@@ -109,7 +109,7 @@ export function prefetchGate({ tolerance = SPEED_TOLERANCE }: Limits<"prefetch">
   };
 }
 
-/** The worker that was busy longest, and how much of a token the coordinator spent waiting. */
+/** The worker whose replies took longest, and how much of a token the coordinator spent waiting. */
 function slowestWorker(runs: Run[]): { name: string; text: string } | undefined {
   const workers = groupBy(
     runs.flatMap(({ nodes }) => nodes.slice(1)),
@@ -117,7 +117,7 @@ function slowestWorker(runs: Run[]): { name: string; text: string } | undefined 
   );
   const spent = [...workers].map(([name, own]) => ({
     name,
-    ms: mean(own.map((node) => Number(node.reply_ms || node.busy_ms))),
+    ms: mean(own.map((node) => Number(node.reply_ms))),
   }));
   const name = spent.sort((a, b) => b.ms - a.ms)[0]?.name;
   const share = mean(

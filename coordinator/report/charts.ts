@@ -105,5 +105,5 @@ export function drawChart(chart: Chart): Markup {
   const legend = names.map((name, at) => markup`<li><i class="c${at % COLOURS}"></i>${name}</li>`);
   return markup`<figure><figcaption>${chart.title}</figcaption>
     <svg viewBox="0 0 ${WIDTH} ${height}" role="img" aria-label="${chart.title}">${body}</svg>
-    ${(names.length > 1 || chart.kind !== "bar") && markup`<ul class="legend">${legend}</ul>`}</figure>`;
+    ${(names.length > 1 || (chart.kind !== "bar" && names[0] !== "")) && markup`<ul class="legend">${legend}</ul>`}</figure>`;
 }

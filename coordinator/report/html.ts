@@ -24,7 +24,7 @@ function drawTable({ header, rows }: Table): Markup {
   const classes = header.map((_, column) => {
     const texts = rows.map((row) => cellText(row[column]));
     if (texts.some((text) => text.length > PROSE_CHARACTERS)) return "prose";
-    return column > 0 && texts.every((text) => /^([-+]?\d[\d.,e-]*\s?\S{0,5}|–)$/.test(text)) ? "number" : "";
+    return column > 0 && texts.every((text) => /^([-+−]?\d[\d.,e-]*\s?\S{0,5}|–)$/.test(text)) ? "number" : "";
   });
   const drawRow = (row: Cell[]): Markup =>
     markup`<tr>${row.map((cell, at) => markup`<td class="${classes[at]}">${drawCell(cell)}</td>`)}</tr>\n`;

@@ -76,7 +76,7 @@ export function sweepCharts(runs: Run[], sweep: Sweep): Chart[] {
     x: sweep.axis,
     y: { label: "tok/s" },
     series: lines.slice(0, MAX_SERIES).map(([name, own]) => ({
-      name: name || "measured",
+      name: name || (lines.length > 1 ? "as given" : ""),
       points: own.flatMap((arm) => {
         const estimate = estimateOf(arm, metric);
         return estimate
@@ -139,15 +139,20 @@ export function timeCharts(runs: Run[]): Chart[] {
       (part) => own.reduce((sum, run) => sum + (run.token_time?.[part] ?? 0), 0) / own.length,
     ),
   }));
-  return rows.length > 0
-    ? [
-        {
-          kind: "bar",
-          title: "One step of decoding, on the leader",
-          axis: { label: "ms" },
-          parts: Object.values(TIME_PARTS),
-          rows,
-        },
-      ]
-    : [];
+  const shares = rows.map(({ label, values }) => ({
+    label,
+    values: values.map((ms) => ms / values.reduce((a, b) => a + b)),
+  }));
+  const parts = Object.values(TIME_PARTS);
+  if (rows.length === 0) return [];
+  return [
+    { kind: "bar", title: "One step of decoding, on the leader", axis: { label: "ms" }, parts, rows },
+    {
+      kind: "bar",
+      title: "The same in shares",
+      axis: { label: "Share of the step", percent: true },
+      parts,
+      rows: shares,
+    },
+  ];
 }

@@ -144,6 +144,23 @@ describe.skipIf(process.platform === "darwin")("workers with addresses of their 
     expect(refusal.details).toContain("does not hold");
   });
 
+  test("each get a lane in a run's timeline, with a slice for every call", async () => {
+    const path = join(scratchDir(), "trace.json");
+    const flags = [...cluster, ...CPU, "--placement", "striped", "--no-hedge", "--timeline", path, "--json"];
+    const { nodes } = JSON.parse((await titan(["run", model, "-p", "Hi", "-n", 3, "--temp", 0, ...flags])).stdout);
+    const { traceEvents } = JSON.parse(readFileSync(path, "utf8"));
+    const lanes = traceEvents.filter(({ name }) => name === "process_name");
+    expect(lanes.map(({ args }) => args.name)).toEqual(["coordinator", "a", "b"]);
+    const slices = lanes.map((lane) => traceEvents.filter(({ pid, ph }) => pid === lane.pid && ph === "X"));
+    expect(slices[0].map(({ name }) => name)).toEqual(["prompt", "token 2", "token 3"]);
+    expect(slices.map((lane) => lane.filter(({ name }) => name.startsWith("layer ")).length)).toEqual(
+      nodes.map(({ calls }) => calls),
+    );
+    // Perfetto drops a slice that only partly covers another on its track.
+    const straddles = (a, b) => a.tid === b.tid && a.ts < b.ts && b.ts < a.ts + a.dur && a.ts + a.dur < b.ts + b.dur;
+    expect(slices.flat().filter((a, _, all) => a.dur < 0 || all.some((b) => straddles(a, b)))).toEqual([]);
+  });
+
   test("are measured over gRPC, and a run that loses one is marked", async () => {
     const file = fileOf("bench.yaml", { ...SHORT_WORKLOAD, output_lengths: [100], repeats: 1, warmup: 0 });
     const bench = startTitan([

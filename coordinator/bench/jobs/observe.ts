@@ -28,16 +28,34 @@ export class Observer {
   readonly #leader: string;
   /** By worker: the peak of its process before this job. */
   readonly #earlierPeaks: number[];
+  /** By node: the time from its calls to their replies, in this run. */
+  #replyMs: number[] = [];
 
   constructor(model: LoadedModel, leader: string, earlierPeaks: number[]) {
     this.#model = model;
     this.#leader = leader;
     this.#earlierPeaks = earlierPeaks;
+    for (const [node, link] of model.links.entries()) {
+      const sentMs = new Map<number, number>();
+      if (!link) continue;
+      link.watcher = {
+        sent: ({ callId }) => void sentMs.set(callId, performance.now()),
+        replied: ({ callId }) => {
+          const nowMs = performance.now();
+          this.#replyMs[node] = (this.#replyMs[node] ?? 0) + nowMs - (sentMs.get(callId) ?? nowMs);
+          sentMs.delete(callId);
+        },
+      };
+    }
   }
 
   /** Call it before the model is loaded. */
   static peaksOf(workers: WorkerHandle[]): Promise<number[]> {
     return Promise.all(workers.map(async (worker) => (await worker.statistics()).peakRssBytes));
+  }
+
+  startRun(): void {
+    this.#replyMs = [];
   }
 
   /** A worker outlives jobs, so its peak counts only if this job raised it. Else its present size stands in. */
@@ -82,6 +100,7 @@ export class Observer {
       backend: infos[node]?.backend ?? "",
       budget_bytes: infos[node]?.budgetBytes ?? 0,
       ...figures(total, node),
+      reply_ms: this.#replyMs[node] ?? 0,
       decode: figures(decode, node),
     }));
   }

@@ -52,6 +52,7 @@ export async function runJob(layout: ModelLayout, job: Job, emit: (event: JobEve
       const cached: number[] = [];
       const scheduler = sequences > 1 ? new Scheduler(model) : undefined;
       return playTurns(one, async (inputs) => {
+        observer.startRun();
         const { answers, total, decode } = scheduler
           ? await answerTogether(model, scheduler, inputs, one.length, seed)
           : await answerAlone(model, inputs[0] as Input, one.length, seed, cached);
