@@ -159,7 +159,8 @@ export class Trials {
         const served = Boolean(before?.expertRows) && !before?.losses;
         return {
           ...comparison,
-          inexact: isInexact(model, workers),
+          // A lost stage's KV cache is computed again in batches, which changes low bits.
+          inexact: isInexact(model, workers) || model.plan.placement?.kind === "stages",
           atToken,
           served,
           lost: Boolean(model.usage().nodes[1]?.losses),

@@ -13,6 +13,7 @@ const MAX_SETS = 5;
 /** The JSON results of other commands, by their `kind`. Each checks what it is given. */
 const OTHER_KINDS = new Map<string, () => Promise<{ reportSections(data: unknown): Section[] }>>([
   ["quality", () => import("../quality/report.js")],
+  ["simulate", () => import("../traces/report.js")],
   ["tune", () => import("../tune/report.js")],
 ]);
 
