@@ -65,6 +65,8 @@ export function costOfWork(problem: Problem, works: Work[], headStartMs = 0): La
       diskMs += other.diskMs;
       load += neighbour.cpuThreads > 0 ? neighbour.machineShare : 0;
     }
+    // A layer is too short for the system to even out its threads: three on two cores take as long as four.
+    if (load > 1) coresMs *= Math.ceil(load - 1e-9) / load;
     let ms = Math.max(work.computeMs, coresMs, work.diskMs > 0 ? diskMs - headStartMs + work.tailMs : 0);
     if (facts.cpuThreads > 1 && load > 1 + 1e-9) ms += CROWDED_MS;
     if (work.node > 0) {
