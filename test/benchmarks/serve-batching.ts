@@ -1,9 +1,11 @@
 // Eight requests against one, with the link as the limit. As root: npx tsx test/benchmarks/serve-batching.ts [ROUNDS]
+import { writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { spread, totalRate } from "../serve/measure.js";
 import { startServer } from "../serve/server.js";
 import { generatedModel } from "../support/generated-models.js";
 import { createNetwork } from "../support/network/network.js";
+import { interleave, ratios, spread } from "./support/rounds.js";
+import { totalRate } from "./support/total-rate.js";
 
 const [rounds = 5, model] = process.argv.slice(2);
 /** A round trip in each of 48 layers, and little to compute. */
@@ -11,21 +13,22 @@ const SHAPE = { layers: 48, width: 1024, heads: 1, experts: 16, k: 4, hidden: 32
 const TOKENS = 32;
 
 async function measure() {
-  const flags = ["--placement", "layers", "--memory", "10%", "--worker-memory", "100%"];
-  const server = await startServer(model, flags, { cwd: process.cwd() });
+  const owned = Array.from({ length: SHAPE.layers }, (_, layer) => ({
+    layer,
+    experts: { [`host${1 + (layer % 2)}`]: "all" },
+  }));
+  writeFileSync("plan.yaml", JSON.stringify({ version: 1, layers: owned }));
+  const server = await startServer(model, ["--placement", "plan.yaml"], { cwd: process.cwd() });
   await totalRate(server, 8, 8);
   const before = (await server.status()).totals.decode_time;
   await totalRate(server, 1, TOKENS);
-  const { totals, placement } = await server.status();
+  const { totals } = await server.status();
   const spent = Object.entries(totals.decode_time).map(([part, ms]) => [part, (ms - before[part]) / (TOKENS - 1)]);
-  console.log(placement, "\none request's token:", Object.fromEntries(spent));
-  const pairs = [];
-  for (let round = 0; round < rounds; round++) {
-    pairs.push([await totalRate(server, 1, TOKENS), await totalRate(server, 8, TOKENS)]);
-  }
-  console.log(`1 request, tok/s: ${spread(pairs.map(([one]) => one))}`);
-  console.log(`8 requests, tok/s: ${spread(pairs.map(([, eight]) => eight))}`);
-  console.log(`ratio: ${spread(pairs.map(([one, eight]) => eight / one))}`);
+  console.log("one request's token:", Object.fromEntries(spent));
+  const arms = { one: () => totalRate(server, 1, TOKENS), eight: () => totalRate(server, 8, TOKENS) };
+  const { one, eight } = await interleave(arms, Number(rounds));
+  console.log(`tok/s of one request: ${spread(one)}; of eight: ${spread(eight)}`);
+  console.log(`ratio: ${spread(ratios(eight, one, Number))}`);
   await server.stop();
 }
 

@@ -1,8 +1,10 @@
 // What an open dashboard costs in decode speed: npx tsx test/benchmarks/serve-dashboard.ts [ROUNDS]
-import { spread, totalRate } from "../serve/measure.js";
+
 import { startServer } from "../serve/server.js";
 import { launchBrowser, openPage } from "../support/browser.js";
 import { realModel } from "../support/real-model.js";
+import { interleave, ratios, spread } from "./support/rounds.js";
+import { totalRate } from "./support/total-rate.js";
 
 const [rounds = 12] = process.argv.slice(2).map(Number);
 const TOKENS = 48;
@@ -34,18 +36,15 @@ const ARMS = {
 
 await totalRate(server, 1, 2 * TOKENS);
 await setHidden(true);
-const names = Object.keys(ARMS);
-const rates = Object.fromEntries(names.map((name) => [name, []]));
-for (let round = 0; round < rounds; round++) {
-  for (const name of names.map((_, at) => names[(at + round) % names.length])) {
-    const stop = await ARMS[name]();
-    rates[name].push(await totalRate(server, 1, TOKENS));
-    await stop();
-  }
-}
-for (const name of names) {
-  const costs = rates[name].map((rate, round) => 100 * (1 - rate / rates.closed[round]));
-  console.log(`${name}: ${spread(rates[name])} tok/s, cost in %: ${spread(costs, 2)}`);
+const measuring = (start) => async () => {
+  const stop = await start();
+  return totalRate(server, 1, TOKENS).finally(stop);
+};
+const arms = Object.fromEntries(Object.entries(ARMS).map(([name, start]) => [name, measuring(start)]));
+const rates = await interleave(arms, rounds);
+for (const [name, own] of Object.entries(rates)) {
+  const costs = ratios(own, rates.closed, Number).map((ratio) => 100 * (1 - ratio));
+  console.log(`${name}: ${spread(own)} tok/s, cost in %: ${spread(costs, 1)}`);
 }
 await browser.close();
 await server.stop();

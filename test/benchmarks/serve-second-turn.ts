@@ -1,8 +1,8 @@
 // A 2,000-token chat's time to the first token, in its first and second turn: npx tsx test/benchmarks/serve-second-turn.ts [ROUNDS]
 import { availableParallelism } from "node:os";
-import { spread } from "../serve/measure.js";
 import { startServer } from "../serve/server.js";
 import { realModel } from "../support/real-model.js";
+import { spread } from "./support/rounds.js";
 
 const [rounds = 3] = process.argv.slice(2).map(Number);
 const flags = ["--placement", "local", "--ctx", 4096, "--threads", availableParallelism()];

@@ -5,12 +5,11 @@ export function expertMap({ plan, engine }: LoadedModel): object {
   const uses = new Map(engine.expertUses().map(({ layer, rows }) => [layer, rows]));
   const layers = plan.layout.layers.map(({ index, expertCount }, at) => {
     const placed = plan.placement?.layers[at];
-    const each = (value: (expert: number) => number): number[] =>
-      Array.from({ length: expertCount }, (_, expert) => value(expert));
-    // llama.cpp routes a whole layer by itself, and watching it would slow it down.
-    if (placed?.kind !== "sharded") return { index, owners: each(() => 0), rows: null };
-    const owners = each((expert) => placed.owners[expert]?.[0] ?? 0);
-    return { index, owners, rows: each((expert) => uses.get(index)?.[expert] ?? 0) };
+    const experts = Array.from({ length: expertCount }, (_, expert) => expert);
+    const owners = experts.map((expert) => (placed?.kind === "sharded" ? (placed.owners[expert]?.[0] ?? 0) : 0));
+    // Only the layers that this engine dispatches are counted. Watching llama.cpp route the others would slow it down.
+    const counted = plan.shardedLayers.some((layer) => layer.index === index);
+    return { index, owners, rows: counted ? experts.map((expert) => uses.get(index)?.[expert] ?? 0) : null };
   });
   return { version: 1, layers };
 }

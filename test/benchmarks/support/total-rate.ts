@@ -1,11 +1,3 @@
-/** "median (least to most)" */
-export function spread(values, digits = 3) {
-  const sorted = values.toSorted((a, b) => a - b);
-  const middle = (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-  const [median, least, most] = [middle, sorted[0], sorted.at(-1)].map((value) => Number(value.toPrecision(digits)));
-  return `${median} (${least} to ${most})`;
-}
-
 /** Tokens a second over all of some streamed requests that start together, from sending them to their last byte. */
 export async function totalRate(server, requests, tokens) {
   const startMs = performance.now();
