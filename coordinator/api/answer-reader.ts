@@ -33,9 +33,10 @@ export class AnswerReader {
     this.#given = this.#parse("", true);
   }
 
+  /** If reporting fails, it stops until `end`, which meets the same failure. */
   push(text: string): void {
     this.#text += text;
-    if (text && this.#onDelta) this.#following ??= this.#follow();
+    if (text && this.#onDelta) this.#following ??= this.#follow().catch(() => {});
   }
 
   /** `whole` is false for an answer that was cut off. */

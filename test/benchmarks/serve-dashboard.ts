@@ -1,50 +1,54 @@
 // What an open dashboard costs in decode speed: npx tsx test/benchmarks/serve-dashboard.ts [ROUNDS]
-
 import { startServer } from "../serve/server.js";
 import { launchBrowser, openPage } from "../support/browser.js";
 import { realModel } from "../support/real-model.js";
-import { interleave, ratios, spread } from "./support/rounds.js";
+import { interleave, median, ratios, spread } from "./support/rounds.js";
 import { totalRate } from "./support/total-rate.js";
 
-const [rounds = 12] = process.argv.slice(2).map(Number);
+const [rounds = 40] = process.argv.slice(2).map(Number);
+/** Over a second, so that each open round holds a poll. */
 const TOKENS = 48;
 const flags = ["--local-workers", 1, "--placement", "striped", "--ctx", 4096];
 const server = await startServer(await realModel("q4_0"), flags, { cwd: process.cwd() });
 const browser = await launchBrowser();
+const devTools = await browser.newBrowserCDPSession();
 const { page } = await openPage(browser, server.url);
+// With a route in place, Playwright would handle each of the page's requests in this process.
+await page.unrouteAll();
+
+async function browserCpuMs() {
+  const { processInfo } = await devTools.send("SystemInfo.getProcessInfo");
+  return 1000 * processInfo.reduce((sum, { cpuTime }) => sum + cpuTime, 0);
+}
 
 /** A hidden page does nothing, and showing it again has none of the one-off cost of a load. */
-const setHidden = (hidden) =>
-  page.evaluate(`Object.defineProperty(document, "hidden", { value: ${hidden}, configurable: true }) && 0`);
-
-/** Each arm starts, and returns the function that stops it. */
-const ARMS = {
-  closed: async () => () => {},
-  "open on another machine (its requests only)": async () => {
-    const poll = async () => {
-      for (const path of ["/status", "/status/experts"]) await (await server.get(path)).arrayBuffer();
-    };
-    const timer = setInterval(poll, 1000);
-    poll();
-    return () => clearInterval(timer);
-  },
-  "open in Chromium on the same cores": async () => {
-    await setHidden(false);
-    return () => setHidden(true);
-  },
-};
-
-await totalRate(server, 1, 2 * TOKENS);
-await setHidden(true);
-const measuring = (start) => async () => {
-  const stop = await start();
-  return totalRate(server, 1, TOKENS).finally(stop);
-};
-const arms = Object.fromEntries(Object.entries(ARMS).map(([name, start]) => [name, measuring(start)]));
-const rates = await interleave(arms, rounds);
-for (const [name, own] of Object.entries(rates)) {
-  const costs = ratios(own, rates.closed, Number).map((ratio) => 100 * (1 - ratio));
-  console.log(`${name}: ${spread(own)} tok/s, cost in %: ${spread(costs, 1)}`);
+async function decode(hidden) {
+  await page.evaluate(`Object.defineProperty(document, "hidden", { value: ${hidden}, configurable: true }) && 0`);
+  const before = await browserCpuMs();
+  const rate = await totalRate(server, 1, TOKENS);
+  return { rate, cpuMs: (await browserCpuMs()) - before, seconds: TOKENS / rate };
 }
+
+async function pollMs() {
+  const startMs = performance.now();
+  for (const path of ["/status", "/status/experts"]) await (await server.get(path)).arrayBuffer();
+  return performance.now() - startMs;
+}
+
+await totalRate(server, 1, 3 * TOKENS);
+const { closed, open } = await interleave({ closed: () => decode(true), open: () => decode(false) }, rounds);
+const { polls } = await interleave({ polls: pollMs }, 200);
+const sum = (results, name) => results.reduce((total, result) => total + result[name], 0);
+for (const [name, results] of Object.entries({ closed, open })) {
+  const cpu = (sum(results, "cpuMs") / sum(results, "seconds")).toFixed(1);
+  console.log(`${name}: ${spread(results.map(({ rate }) => rate))} tok/s; the browser takes ${cpu} ms of CPU a second`);
+}
+const costs = ratios(open, closed, ({ rate }) => rate).map((ratio) => 100 * (1 - ratio));
+const mean = costs.reduce((total, cost) => total + cost) / rounds;
+const error = Math.hypot(...costs.map((cost) => cost - mean)) / Math.sqrt(rounds * (rounds - 1));
+console.log(
+  `cost in %: median ${spread(costs, 1)}, mean ${mean.toFixed(1)} ± ${(2 * error).toFixed(1)} (two standard errors)`,
+);
+console.log(`one second's requests take ${median(polls).toFixed(2)} ms, in the server and the client together`);
 await browser.close();
 await server.stop();

@@ -1,4 +1,4 @@
-import { byId, element } from "./dom.js";
+import { byId, element, fill } from "./dom.js";
 import { call, events } from "./server.js";
 
 /** Painting for each token would take time from a model on the same machine. */
@@ -30,11 +30,10 @@ async function ask(content) {
   const [thoughts, text] = [element("p"), element("p", "answer", "…")];
   const reasoning = element("details", "", element("summary", "", "Reasoning"), thoughts);
   const bubble = element("div", "message assistant", reasoning, text);
-  const update = (target, value) => target.textContent !== value && target.replaceChildren(value);
   const paint = () => {
     reasoning.hidden = !answer.reasoning_content;
-    update(thoughts, answer.reasoning_content);
-    update(text, answer.content || "…");
+    fill(thoughts, answer.reasoning_content);
+    fill(text, answer.content || "…");
   };
   chat.push({ role: "user", content });
   paint();

@@ -8,6 +8,20 @@ export function element(tag, className, ...children) {
   return made;
 }
 
+function patch(old, wanted) {
+  if (old.isEqualNode(wanted)) return;
+  const sameTag = old.nodeType === Node.ELEMENT_NODE && old.cloneNode().isEqualNode(wanted.cloneNode());
+  if (sameTag) fill(old, ...wanted.childNodes);
+  else old.replaceWith(wanted);
+}
+
+/** Like `replaceChildren`, but it touches only what differs, so the browser paints little and tooltips stay. */
+export function fill(target, ...children) {
+  const nodes = children.map((child) => (child instanceof Node ? child : document.createTextNode(child)));
+  if (nodes.length !== target.childNodes.length) return target.replaceChildren(...nodes);
+  for (const [at, old] of [...target.childNodes].entries()) patch(old, nodes[at]);
+}
+
 /** Gives an element, and all inside it, one of the theme's colours. */
 export function coloured(target, colour) {
   target.style.setProperty("--colour", `var(${colour})`);
@@ -23,7 +37,7 @@ export function pill(state) {
 /** A part of a bar. */
 export function segment(share) {
   const made = element("i");
-  made.style.width = `${100 * Math.min(1, share || 0)}%`;
+  made.style.width = `${(100 * Math.min(1, share || 0)).toFixed(1)}%`;
   return made;
 }
 

@@ -1,8 +1,8 @@
-import { byId, nodeColour } from "./dom.js";
+import { byId, fill, nodeColour } from "./dom.js";
 import { count } from "./format.js";
 
 /** What is left of an expert's heat at each reading. */
-const KEPT = 0.85;
+const KEPT = 0.6;
 /** In CSS pixels: the margins for the axes' labels, and the height to aim for. */
 const [LEFT, BOTTOM, HEIGHT] = [52, 18, 288];
 const COLDEST = 0.13;
@@ -66,11 +66,14 @@ function explain(event) {
   const layer = event && layers[Math.floor(event.offsetY / cell.height)];
   const expert = layer && ordered(layer)[Math.floor((event.offsetX - LEFT) / cell.width)];
   const node = nodes[layer?.owners[expert]];
-  const solid = layers.some(({ rows }) => !rows) ? " A solid row is kept whole, and its use is not counted." : "";
+  const solid = layers.some(({ rows }) => !rows) ? " A solid row is a layer kept whole, whose use is not counted." : "";
   const use = layer?.rows ? `${count(layer.rows[expert])} tokens` : "kept whole";
-  byId("map-detail").textContent = node
-    ? `Layer ${layer.index}, expert ${expert}: on ${node.name}, ${use}`
-    : `Colour is the node, and shade is recent use.${solid}`;
+  fill(
+    byId("map-detail"),
+    node
+      ? `Layer ${layer.index}, expert ${expert}: on ${node.name}, ${use}`
+      : `Colour is the node, and shade is recent use.${solid}`,
+  );
 }
 
 export function showExperts(map, status) {
@@ -80,7 +83,7 @@ export function showExperts(map, status) {
     return { ...layer, heat: layer.rows?.map(warm) };
   });
   nodes = status.nodes;
-  byId("placement").textContent = `${status.placement.kind} placement`;
+  fill(byId("placement"), `${status.placement.kind} placement`);
   byId("placement").title = status.placement.reason;
   if (!canvas.matches(":hover")) explain();
   draw();

@@ -1,5 +1,5 @@
 import { startChat } from "./chat.js";
-import { byId } from "./dom.js";
+import { byId, fill } from "./dom.js";
 import { showExperts } from "./experts.js";
 import { bytes } from "./format.js";
 import { showNodes } from "./nodes.js";
@@ -12,6 +12,8 @@ const TIMEOUT_MS = 5000;
 const HISTORY_MS = 65_000;
 /** Rates are means over this many polls. */
 const RATE_POLLS = 3;
+/** The map costs the most to paint. */
+const MAP_MS = 2500;
 const NOTICES = {
   loading: "The model is loading, and the workers are getting their shares.",
   offline: "The server does not answer. This page keeps trying.",
@@ -19,35 +21,43 @@ const NOTICES = {
 
 /** Readings of /status, oldest first. The server gives totals, and rates are their differences. */
 let history = [];
-let mappedSteps;
+/** The reading that the map was last drawn with. */
+let mapped;
 
 const read = async (path) => (await call(path, { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 
 function showHealth(state) {
   const health = byId("health");
-  if (health.textContent !== state) health.textContent = state;
+  fill(health, state);
   health.dataset.state = state;
   byId("key-form").hidden = state !== "locked";
   byId("notice").hidden = !NOTICES[state];
-  byId("notice").textContent = NOTICES[state] ?? "";
+  fill(byId("notice"), NOTICES[state] ?? "");
   byId("panels").classList.toggle("stale", state === "offline");
 }
 
+function needsMap(status) {
+  const health = ({ pid, nodes }) => `${pid} ${nodes.map(({ state }) => state)}`;
+  const tokens = ({ totals }) => totals.prompt_tokens + totals.answer_tokens;
+  if (!mapped || health(mapped) !== health(status)) return true;
+  return tokens(mapped) !== tokens(status) && status.uptime_ms - mapped.uptime_ms > MAP_MS;
+}
+
 async function show(status) {
-  const { model, nodes, totals, uptime_ms: nowMs } = status;
+  const { model, totals, uptime_ms: nowMs } = status;
   byId("panels").hidden = !model;
   if (!model) return;
   history = [...history.filter((old) => old.pid === status.pid && nowMs - old.uptime_ms < HISTORY_MS), status];
-  document.title = `${model.id} · Titan`;
-  byId("model").textContent = `${model.id} · ${bytes(model.dense_bytes + model.expert_bytes)}`;
+  fill(document.querySelector("title"), `${model.id} · Titan`);
+  fill(byId("model"), `${model.id} · ${bytes(model.dense_bytes + model.expert_bytes)}`);
   const earlier = history.at(-1 - RATE_POLLS) ?? history[0];
   showSpeed(history, RATE_POLLS);
   showTokenTime(totals, earlier.totals);
   showNodes(status, earlier);
   showRequests(status);
-  const steps = `${status.pid} ${totals.prompt_tokens} ${totals.answer_tokens} ${nodes.map(({ state }) => state)}`;
-  if (steps !== mappedSteps) showExperts(await read("status/experts"), status);
-  mappedSteps = steps;
+  if (!needsMap(status)) return;
+  showExperts(await read("status/experts"), status);
+  mapped = status;
 }
 
 async function poll() {
@@ -57,11 +67,11 @@ async function poll() {
     await show(status);
   } catch (error) {
     showHealth(error.status === 401 ? "locked" : "offline");
-    byId("key-error").textContent = storedKey() ? "That is not the key." : "";
+    fill(byId("key-error"), storedKey() ? "That is not the key." : "");
   }
 }
 
-byId("address").textContent = new URL("v1", location.href).href;
+fill(byId("address"), new URL("v1", location.href).href);
 byId("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
   storeKey(

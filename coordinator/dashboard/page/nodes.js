@@ -1,4 +1,4 @@
-import { byId, coloured, element, nodeColour, pill, segment } from "./dom.js";
+import { byId, coloured, element, fill, nodeColour, pill, segment } from "./dom.js";
 import { bytes, percent } from "./format.js";
 
 function figure(label, value) {
@@ -39,5 +39,5 @@ export function showNodes({ nodes, uptime_ms: nowMs }, earlier) {
     const rate = (total) => (1000 * growth(at, total)) / (nowMs - earlier.uptime_ms) || 0;
     return coloured(card(node, rate, rows[at] / allRows), nodeColour(node, at));
   });
-  byId("nodes").replaceChildren(...cards);
+  fill(byId("nodes"), ...cards);
 }

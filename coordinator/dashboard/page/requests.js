@@ -1,4 +1,4 @@
-import { byId, coloured, element, pill, segment } from "./dom.js";
+import { byId, coloured, element, fill, pill, segment } from "./dom.js";
 import { count, duration, percent } from "./format.js";
 
 function row(request) {
@@ -16,8 +16,8 @@ function row(request) {
 
 export function showRequests({ requests, queue, context }) {
   const share = context.held_tokens / context.tokens;
-  byId("queue").textContent = `${queue.running} of ${queue.max_running} running · ${queue.waiting} waiting`;
-  byId("request-list").replaceChildren(...requests.map(row));
-  byId("context").textContent = `${count(context.held_tokens)} of ${count(context.tokens)} tokens · ${percent(share)}`;
-  byId("context-bar").replaceChildren(segment(share));
+  fill(byId("queue"), `${queue.running} of ${queue.max_running} running · ${queue.waiting} waiting`);
+  fill(byId("request-list"), ...requests.map(row));
+  fill(byId("context"), `${count(context.held_tokens)} of ${count(context.tokens)} tokens · ${percent(share)}`);
+  fill(byId("context-bar"), segment(share));
 }

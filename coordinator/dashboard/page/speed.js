@@ -1,4 +1,4 @@
-import { byId, coloured, element, segment } from "./dom.js";
+import { byId, coloured, element, fill, segment } from "./dom.js";
 import { count, decimal, percent } from "./format.js";
 
 /** The chart spans what the page has seen, within these. */
@@ -24,18 +24,18 @@ function ceiling(value) {
 export function showSpeed(history, polls) {
   const now = history.at(-1);
   const rateAt = (at, total) => rate(history[at], history[Math.max(0, at - polls)], total);
-  byId("answer-rate").textContent = decimal(rateAt(history.length - 1, "answer_tokens"));
-  byId("prompt-rate").textContent = decimal(rateAt(history.length - 1, "prompt_tokens"));
+  fill(byId("answer-rate"), decimal(rateAt(history.length - 1, "answer_tokens")));
+  fill(byId("prompt-rate"), decimal(rateAt(history.length - 1, "prompt_tokens")));
 
   const age = (status) => (now.uptime_ms - status.uptime_ms) / 1000;
   const span = Math.min(MAX_SECONDS, Math.max(MIN_SECONDS, age(history[1] ?? now)));
-  byId("chart-span").textContent = `last ${Math.round(span)} s`;
+  fill(byId("chart-span"), `last ${Math.round(span)} s`);
   const points = history
     .map((status, at) => [100 * (1 - age(status) / span), rateAt(at, "answer_tokens")])
     .filter(([x], at) => at > 0 && x >= 0);
   const top = ceiling(Math.max(1, ...points.map(([, y]) => 1.2 * y)));
   const line = points.map(([x, y], at) => `${at ? "L" : "M"}${x} ${100 - (100 * y) / top}`).join("");
-  byId("chart-top").textContent = top;
+  fill(byId("chart-top"), top);
   byId("chart-line").setAttribute("d", line);
   byId("chart-area").setAttribute("d", line && `${line}V100H${points[0][0]}Z`);
 }
@@ -47,13 +47,14 @@ export function showTokenTime(now, earlier) {
   const steps = now.decode_steps - (idle ? 0 : earlier.decode_steps);
   const times = PARTS.map(([part]) => (now.decode_time[part] - (idle ? 0 : earlier.decode_time[part])) / steps || 0);
   const total = times.reduce((sum, ms) => sum + ms);
-  byId("step-ms").textContent = steps > 0 ? (total < 1000 ? decimal : count)(total) : "–";
-  byId("time-bar").replaceChildren(
+  fill(byId("step-ms"), steps > 0 ? (total < 1000 ? decimal : count)(total) : "–");
+  fill(
+    byId("time-bar"),
     ...PARTS.flatMap(([, , colour], at) => (times[at] > 0 ? coloured(segment(times[at] / total), colour) : [])),
   );
   const rows = PARTS.map(([, label, colour], at) => {
     const figures = [element("b", "", `${decimal(times[at])} ms`), element("small", "", percent(times[at] / total))];
     return coloured(element("li", "", element("i", "chip"), element("span", "", label), ...figures), colour);
   });
-  byId("time-parts").replaceChildren(...rows);
+  fill(byId("time-parts"), ...rows);
 }
