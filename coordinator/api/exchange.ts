@@ -4,6 +4,7 @@ import type { FastifyReply } from "fastify";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { formatDuration } from "../../core/units.js";
+import { lossMarks } from "../inference/options.js";
 import { type Answer, type AnswerOptions, answer } from "./answer.js";
 import { ApiError, toApiError } from "./http/errors.js";
 import { EventStream } from "./http/responses.js";
@@ -27,6 +28,8 @@ export class Exchange {
     this.service = service;
     this.reply = reply;
     this.#metrics = metrics;
+    const { lossy, route_bias: bias } = lossMarks(service.model.plan.options);
+    if (lossy) reply.raw.setHeader("titan-lossy", `route-bias=${bias}`);
     setMaxListeners(MAX_CHOICES + 1, this.#controller.signal);
     const leave = (): void => this.abort(new TitanError("cancelled", "the client left"));
     if (reply.raw.destroyed) leave();

@@ -4,8 +4,8 @@ const PAUSE_STEPS = 4;
 const MIN_CHUNK = 16;
 /** After a step with a prompt in it, answers get this share of its time for steps of their own. */
 const ANSWER_TIME_SHARE = 0.5;
-/** A step that waited this much for disks would take nearly as long with fewer tokens. */
-const DISK_BOUND_SHARE = 0.25;
+/** Each chunk reads the experts from disk again, so it may compute for this many times its wait for them. */
+const DISK_WAITS = 2;
 
 export interface StepTiming {
   promptTokens: number;
@@ -41,11 +41,11 @@ export class Pacer {
       return;
     }
     this.#owedMs = answers > 0 ? elapsedMs * ANSWER_TIME_SHARE : 0;
-    const targetMs = Math.max(PAUSE_MS, PAUSE_STEPS * this.#decodeMs);
-    const fitting = Math.floor((promptTokens * targetMs) / elapsedMs);
+    const targetMs = Math.max(PAUSE_MS, PAUSE_STEPS * this.#decodeMs, DISK_WAITS * diskWaitMs);
+    const computeMs = Math.max(1, elapsedMs - diskWaitMs);
+    const fitting = Math.floor((promptTokens * targetMs) / computeMs);
     // A short prompt that was quick says nothing against a larger chunk.
-    const measured = elapsedMs > targetMs ? fitting : Math.max(this.#chunk, fitting);
-    const chunk = diskWaitMs > DISK_BOUND_SHARE * elapsedMs ? Infinity : measured;
+    const chunk = computeMs > targetMs ? fitting : Math.max(this.#chunk, fitting);
     this.#chunk = Math.min(this.#maxChunk, Math.max(MIN_CHUNK, chunk));
   }
 }

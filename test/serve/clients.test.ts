@@ -161,6 +161,14 @@ describe.each([false, true])("Anthropic, stream: %s", (stream) => {
     expect(counted.input_tokens).toBe(next.usage.input_tokens + next.usage.cache_read_input_tokens);
   });
 
+  test("a thinking budget ends the reasoning, and a forced call follows", async () => {
+    const opened = [...messages, { role: "assistant", content: [{ type: "thinking", thinking: "So" }] }];
+    const request = { messages: opened, thinking: { type: "enabled", budget_tokens: 8 }, tool_choice: { type: "any" } };
+    const { content } = await create({ ...request, tools, max_tokens: 60 });
+    expect(content.map(({ type }) => type)).toEqual(["thinking", "tool_use"]);
+    expect(content[0].thinking.length).toBeLessThan(50);
+  });
+
   test("limits, stop sequences and a prefilled answer", async () => {
     const cut = await create({ tools, max_tokens: 52, ...saying(call("Constantinople", 3)) });
     expect(cut).toMatchObject({

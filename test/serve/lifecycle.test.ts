@@ -1,5 +1,7 @@
+import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { createApp } from "../../coordinator/api/http/app.js";
 import { ApiServer } from "../../coordinator/api/server.js";
 import { Service } from "../../coordinator/api/service.js";
 import { loadModel } from "../../coordinator/inference/load.js";
@@ -72,9 +74,17 @@ test("a drain that runs out of time ends its streams with an error", async () =>
   expect(await response.text()).toMatch(/"code":"draining"\}\}\n\n$/);
 });
 
+test("on another address, the server also answers to IP addresses and the machine's name", async () => {
+  const app = createApp({ host: "0.0.0.0", apiKey: "key" }).get("/", async () => "here");
+  const statusFor = async (host) => (await app.inject({ url: "/", headers: { host, "x-api-key": "key" } })).statusCode;
+  const hosts = ["192.0.2.7:8080", "[2001:db8::1]", hostname(), "rebound.example"];
+  expect(await Promise.all(hosts.map(statusFor))).toEqual([200, 200, 200, 403]);
+});
+
 test("SIGTERM lets running answers finish, refuses new ones, and exits with 0", async () => {
-  const own = await startServer(path);
-  const running = await own.post("/v1/completions", { prompt: "Hi", max_tokens: 1200, ignore_eos: true, stream: true });
+  const own = await startServer(path, ["--memory", "50%", "--route-bias", 0.2]);
+  const running = await own.post("/v1/completions", { prompt: "Hi", max_tokens: 500, ignore_eos: true, stream: true });
+  expect([running.headers.get("titan-lossy"), (await own.status()).lossy]).toEqual(["route-bias=0.2", true]);
   const stopped = own.stop();
   await until("the drain", () => own.output.stderr.includes("finishing 1 request"));
   const late = await own.post("/v1/completions", { prompt: "Hi" });

@@ -51,6 +51,13 @@ test.each([
     "invalid_input",
     /readings/,
   ],
+  [
+    "a maximum below its minimum",
+    withSchema({ type: "string", minLength: 3, maxLength: 1 }),
+    400,
+    "invalid_input",
+    /maximum/,
+  ],
   ["a broken grammar", chat({ grammar: `root ::= ("${SECRET}"` }), 400, "invalid_input", /GBNF/],
   [
     "hidden left recursion",

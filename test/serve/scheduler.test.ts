@@ -104,14 +104,14 @@ describe("batching", () => {
     expect(order.indexOf("long") - order.indexOf("short")).toBeGreaterThan(8);
   });
 
-  test("chunks shrink to keep a pause short, unless disks are the limit", () => {
+  test("chunks shrink to keep a pause short, and grow where disks are the limit", () => {
     const pacer = new Pacer(512);
     pacer.record({ promptTokens: 512, answers: 0, elapsedMs: 2000, diskWaitMs: 0 });
     expect([pacer.promptBudget(0), pacer.promptBudget(2)]).toEqual([512, 64]);
     pacer.record({ promptTokens: 64, answers: 2, elapsedMs: 4000, diskWaitMs: 3000 });
     expect(pacer.promptBudget(2)).toBe(0);
     pacer.record({ promptTokens: 0, answers: 2, elapsedMs: 2000, diskWaitMs: 1500 });
-    expect(pacer.promptBudget(2)).toBe(510);
+    expect(pacer.promptBudget(2)).toBe(384);
   });
 });
 

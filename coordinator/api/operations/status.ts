@@ -1,4 +1,5 @@
 import { titanVersion } from "../../../core/paths.js";
+import { lossMarks, lossNotice } from "../../inference/options.js";
 import { snakeCased } from "../../inference/run-record.js";
 import type { Job } from "../../scheduling/job.js";
 import type { Service } from "../service.js";
@@ -31,6 +32,8 @@ function describeService({ model, scheduler, names, options }: Service): object 
   const running = jobs.filter(({ sequence }) => sequence).length;
   const sharded = model.plan.shardedLayers.length;
   return {
+    ...lossMarks(model.plan.options),
+    loss_notice: lossNotice(model.plan.options) ?? null,
     model: {
       id: names[0],
       architecture: layout.architecture,

@@ -25,6 +25,16 @@ async function tokenize(vocabulary: Vocabulary, text: string, room: number): Pro
   throw new TitanError("context_length_exceeded", message, { hint: "Shorten the prompt." });
 }
 
+/** llama.cpp would take `{3,1}` for nearly 2^64 repetitions, and be stopped only by the deadline. */
+function checkRepetitions(grammar: string): void {
+  for (const [, least, most] of grammar.matchAll(
+    /"(?:[^"\\\n]|\\.)*"|\[(?:[^\]\\\n]|\\.)*\]|\{ *(\d+) *, *(\d+) *\}/g,
+  )) {
+    if (!(Number(least) > Number(most))) continue;
+    throw new TitanError("invalid_input", "the schema or grammar has a length whose maximum is below its minimum");
+  }
+}
+
 function ownGrammar(grammar: string): Constraint {
   return { grammar, triggers: [], opening: "", grammarHasOpening: false, thinkingStart: "", thinkingEnds: [] };
 }
@@ -56,6 +66,7 @@ export async function prepare(vocabulary: Vocabulary, task: Task, settings: Prep
   const constraint = task.grammar ? ownGrammar(task.grammar) : prepared.constraint;
   if (!constraint?.grammar) return prepared;
   try {
+    checkRepetitions(constraint.grammar);
     await vocabulary.trySampling({ constraint });
     return { ...prepared, constraint };
   } catch (error) {

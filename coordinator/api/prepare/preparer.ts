@@ -51,7 +51,7 @@ export class Preparer {
       if (outcome) return unwrap(outcome) as Prepared;
       this.#child = undefined;
       throw new TitanError("invalid_input", "this request's text, schema or grammar is too complex to compile", {
-        hint: "Look for a schema that contains only itself, or a repetition whose maximum is below its minimum.",
+        hint: "Look for a schema that contains only itself, or make it simpler.",
       });
     });
     this.#turn = prepared.catch(() => {});

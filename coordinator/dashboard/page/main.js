@@ -50,6 +50,8 @@ async function show(status) {
   history = [...history.filter((old) => old.pid === status.pid && nowMs - old.uptime_ms < HISTORY_MS), status];
   fill(document.querySelector("title"), `${model.id} · Titan`);
   fill(byId("model"), `${model.id} · ${bytes(model.dense_bytes + model.expert_bytes)}`);
+  fill(byId("lossy"), ...(status.lossy ? [`lossy: route bias ${status.route_bias}`] : []));
+  byId("lossy").title = status.loss_notice ?? "";
   const earlier = history.at(-1 - RATE_POLLS) ?? history[0];
   showSpeed(history, RATE_POLLS);
   showTokenTime(totals, earlier.totals);

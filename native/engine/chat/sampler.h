@@ -4,22 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "chat/grammar.h"
 #include "sampling.h"
 
 namespace titan {
-
-/// What holds an answer to a form. Its fields come from a chat template, or from a client's own grammar.
-struct Constraint {
-  /// GBNF, or empty. With triggers, it applies only from the first of them on.
-  std::string grammar;
-  std::vector<common_grammar_trigger> triggers;
-  /// The start of the answer that the prompt already holds, and whether the grammar describes that too.
-  std::string opening;
-  bool grammarHasOpening = false;
-  std::string thinkingStart;
-  std::vector<std::string> thinkingEnds;
-  int thinkingBudget = -1;
-};
 
 struct SamplerOptions {
   common_params_sampling params;
@@ -55,7 +43,7 @@ class Sampler {
 
   common_sampler_ptr chain_;
   int vocabularySize_, logprobs_;
-  bool constrained_;
+  std::optional<Grammar> grammar_;
 };
 
 }  // namespace titan
