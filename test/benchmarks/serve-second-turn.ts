@@ -1,4 +1,4 @@
-// A 2,000-token chat's time to the first token, in its first and second turn: npx tsx test/benchmarks/serve-second-turn.ts [ROUNDS]
+// A long chat's time to the first token, in its first and second turn: npx tsx test/benchmarks/serve-second-turn.ts [ROUNDS]
 import { availableParallelism } from "node:os";
 import { startServer } from "../serve/server.js";
 import { realModel } from "../support/real-model.js";
