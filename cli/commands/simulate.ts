@@ -22,6 +22,7 @@ import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { parseBudget, parseSize } from "../../core/units.js";
 import { BACKEND_CHOICES } from "../../native/addon.js";
+import { checkOutputs } from "../check-outputs.js";
 import { parsePlacement } from "../cluster-flags.js";
 import { MAX_READERS, parsePrefetchWidth } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
@@ -87,6 +88,7 @@ async function machinesOf(flags: Flags, signal: AbortSignal): Promise<PaperClust
 async function run(paths: string[], flags: Flags): Promise<void> {
   const signal = interruptSignal();
   const trace = await readTraces(paths, wantedBy(predictorsOf(flags)));
+  await checkOutputs(flags.output ?? [], [trace.source, ...paths, flags.cluster]);
   const layout = await layoutOf(trace, flags, signal);
   const machines = await machinesOf(flags, signal);
   const simulation = await simulate(trace, { ...flags, layout, machines, signal }).finally(() =>

@@ -16,6 +16,7 @@ import { MAX_EXPERTS } from "../../coordinator/traces/trace.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
+import { checkOutputs } from "../check-outputs.js";
 import { printJson } from "../output.js";
 import { flagValue, integerIn } from "../parsers.js";
 import { addCollectCommand } from "../trace-collect.js";
@@ -48,6 +49,7 @@ async function fit(paths: string[], flags: FitFlags): Promise<void> {
       hint: "Name another file with -o.",
     });
   }
+  await checkOutputs([file], []);
   const trace = await readTraces(paths, { probs: true, guesses: true });
   const { fitted, report } = await fitAndJudge(trace, { choice: flags.predictor, widths: flags.at });
   await writePredictorFile(file, fitted);

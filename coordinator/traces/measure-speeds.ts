@@ -45,7 +45,11 @@ async function trial(
   layout: ModelLayout,
   options: LoadOptions,
 ): Promise<Record<"reading" | "resident" | "batch", Sample[]>> {
-  const model = await loadModel(layout, { ...options, connected: ALONE, cold: true, ctx: 256 });
+  // Under another name, so that these tokens do not replace the model's saved hot set.
+  const model = await loadModel(
+    { ...layout, name: `${layout.name} (timed)` },
+    { ...options, connected: ALONE, cold: true, ctx: 256 },
+  );
   try {
     await model.engine.setSampler(0, { temperature: 0 }, []);
     const [reading, resident]: [Sample[], Sample[]] = [[], []];

@@ -13,6 +13,8 @@ import { badTrace, checkShape, type Trace, type Wanted } from "./trace.js";
 
 /** Just below the longest string that Node can hold. */
 const MAX_TEXT_BYTES = 500 * MiB;
+/** Ten times the largest model's. Every replay has tables of this size. */
+const MAX_ALL_EXPERTS = 2 ** 18;
 const WHAT_IS_READ = "Name a folder with an index.json, or .npz, .jsonl or .csv files of routing.";
 
 /** One prompt of a folder, described by the index beside it if there is one. */
@@ -58,6 +60,10 @@ export async function readTraces(paths: readonly string[], wanted: Wanted = {}):
   const widest = traces.reduce((best, trace) => (trace.experts > best.experts ? trace : best));
   const first = traces.find((trace) => trace.statesExperts) ?? widest;
   for (const trace of traces) checkShape(trace.source, trace, first.source, first);
+  if (first.layers * first.experts > MAX_ALL_EXPERTS) {
+    const fault = `${first.layers} layers of ${first.experts} experts are over the limit of ${MAX_ALL_EXPERTS} in all`;
+    throw badTrace(first.source, fault, "Check the trace's shape and its ids.");
+  }
   const prompts = traces.flatMap((trace) => trace.prompts).filter(({ flags }) => flags.length > 0);
   if (prompts.length === 0) throw badTrace(first.source, "it has no tokens");
   return { ...first, prompts };

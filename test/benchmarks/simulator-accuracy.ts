@@ -18,9 +18,7 @@ const REQUEST = { maxTokens: 25, sampling: { temperature: 0 } };
 const SETTINGS = [
   { share: 0.25, predictor: "none" },
   { share: 0.25, predictor: "lookahead" },
-  { share: 0.25, predictor: "previous-rank" },
   { share: 0.25, predictor: "none", readers: 1 },
-  { share: 0.25, predictor: "lookahead", readers: 1 },
   { share: 0.2, predictor: "none", policy: "lru" },
   { share: 0.5, predictor: "none" },
   { share: 0.5, predictor: "lookahead" },
@@ -67,25 +65,26 @@ async function simulated({ memory, predictor, readers, policy }, measured, round
 }
 
 const results = SETTINGS.map(() => []);
-// Two groups, so that the models of one fit in 4 GB.
-for (const group of [SETTINGS.filter(({ share }) => share < 0.5), SETTINGS.filter(({ share }) => share >= 0.5)]) {
-  const models = [];
-  for (const setting of group) {
-    models.push(await loadModel(layout, { ...common, ...setting, connected: NO_WORKERS, ctx: 256, prefetchWidth: 8 }));
+const models = [];
+for (const setting of SETTINGS) {
+  models.push(await loadModel(layout, { ...common, ...setting, connected: NO_WORKERS, ctx: 256, prefetchWidth: 8 }));
+}
+for (let round = 0; round < rounds; round++) {
+  const measured = await measureSpeeds(layout, common);
+  if (process.env.VERBOSE) console.error(JSON.stringify(measured));
+  // Idle threads spin for a while after a step, so with several of them each model has the round to itself.
+  const lives = [];
+  for (const together of threads > 1 ? models.map((model) => [model]) : [models])
+    lives.push(...(await liveRound(together)));
+  for (const [at, live] of lives.entries()) {
+    const row = await simulated(SETTINGS[at], measured, round);
+    results[at].push({
+      live: (1000 * live.ms.length) / live.ms.reduce((a, b) => a + b),
+      simulated: row.decode.tokens_per_sec,
+      misses: [live.misses, row.misses],
+    });
+    if (process.env.VERBOSE) console.error(at, JSON.stringify(results[at].at(-1)));
   }
-  for (let round = 0; round < rounds; round++) {
-    const measured = await measureSpeeds(layout, common);
-    if (process.env.VERBOSE) console.error(JSON.stringify(measured));
-    for (const [at, live] of (await liveRound(models)).entries()) {
-      const row = await simulated(group[at], measured, round);
-      results[SETTINGS.indexOf(group[at])].push({
-        live: (1000 * live.ms.length) / live.ms.reduce((a, b) => a + b),
-        simulated: row.decode.tokens_per_sec,
-        misses: [live.misses, row.misses],
-      });
-    }
-  }
-  for (const model of models) await model.close();
 }
 
 const rows = SETTINGS.map(({ share, predictor, readers, policy }, at) => {
@@ -105,3 +104,4 @@ const rows = SETTINGS.map(({ share, predictor, readers, policy }, at) => {
 });
 const header = ["setting", "misses", "simulated", "tok/s", "simulated", "error", "prefetch gain", "simulated"];
 process.stdout.write(formatTable(header, rows));
+for (const model of models) await model.close();

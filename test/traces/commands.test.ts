@@ -75,6 +75,7 @@ describe.concurrent("the commands", () => {
     for (const [args, message] of [
       [["simulate", other, "--model", model], /index.json: it is of another model's shape: 3 layers/],
       [["simulate", other, "--predictor", "probe"], /probe needs the router's probs, and prompt p0 has none/],
+      [["simulate", other, "-o", join(other, "index.json")], /index.json is named twice, and would be overwritten/],
       [["trace", "collect", model, "-o", traces], /already holds traces/],
       [["trace", "fit", other, "-o", join(other, "p0.npz")], /p0.npz exists, and is not a predictor/],
     ]) {

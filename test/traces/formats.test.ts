@@ -77,6 +77,7 @@ describe("a folder of traces", () => {
 
   test.each([
     ['{"L": 3, "E": 8, "prompts": []}', /index.json: K: /],
+    ['{"L": 1000, "E": 1000, "K": 2, "prompts": []}', /over the limit of 262144 in all/],
     ['{"L": 3, "E": 8, "K": 2, "prompts": []}', /index.json: it has no tokens/],
     ['{"L": 3, "E": 8, "K": 2, "prompts": [{"name": "gone"}]}', /^not_found .*gone.npz does not exist/],
     ['{"L": 3, "E": 8, "K": 2, "prompts": [{"name": "../p"}]}', /prompts\[0\].name leads out of the folder/],
