@@ -8,6 +8,7 @@ export interface Requantization {
   values: Uint8Array;
   /** How much an error in each column matters. */
   importance?: Float32Array | undefined;
+  threads?: number | undefined;
 }
 
 /** Runs llama.cpp's quantiser off the event loop. */

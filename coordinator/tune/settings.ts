@@ -19,7 +19,12 @@ const DEFAULTS: Settings = { placement: "auto", wire: "fast", "prefetch-width": 
 
 /** Equal settings get equal keys in the same order. */
 export function canonical(settings: Settings): Settings {
-  const set = Object.entries(settings).filter(([name, value]) => String(value).toLowerCase() !== DEFAULTS[name]);
+  const set = Object.entries(settings).filter(
+    ([name, value]) =>
+      String(value)
+        .toLowerCase()
+        .replace(/^0\.0*$/, "0") !== DEFAULTS[name],
+  );
   return Object.fromEntries(set.sort(([a], [b]) => a.localeCompare(b)));
 }
 

@@ -46,6 +46,7 @@ Napi::Value requantizeRows(const Napi::CallbackInfo& info) {
     Napi::Float32Array importance = given.Get("importance").As<Napi::Float32Array>();
     job.importance = {importance.Data(), importance.ElementLength()};
   }
+  if (given.Get("threads").IsNumber()) job.threads = integerOf(given.Get("threads"));
   return fillOnPool(given, requantizedBytes(job), [=](std::span<uint8_t> out) { requantize(job, out); });
 }
 

@@ -184,6 +184,12 @@ test("--fit takes the largest plan that the memory holds, and counts the workers
   expect(JSON.parse(stdout).expert_bytes / sizes[0]).toSatisfy((share) => share > 0.5 && share < 0.9);
 });
 
+test("the bytes do not depend on the threads", async () => {
+  const source = await open(model);
+  const [one, many] = await Promise.all([1, 11].map((threads) => written(source, ["all=q4_0"], { threads })));
+  expect(readFileSync(one.layout.files[0].path).equals(readFileSync(many.layout.files[0].path))).toBe(true);
+});
+
 test("an interrupted run leaves nothing", async () => {
   const [source, controller, place] = [await open(model), new AbortController(), scratchDir()];
   const options = { signal: controller.signal, onProgress: () => controller.abort() };

@@ -3,7 +3,7 @@ import { type GgmlTypeName, ggmlType } from "../gguf/ggml-types.js";
 import type { MappedTensor } from "./tensor-map.js";
 
 /** For each type: its `general.file_type`, and for those with blocks of 256 the type for rows that do not fit them. */
-const TYPES = {
+export const WEIGHT_TYPES = {
   f32: { fileType: 0 },
   f16: { fileType: 1 },
   bf16: { fileType: 32 },
@@ -21,8 +21,8 @@ const TYPES = {
   q2_k: { fileType: 10, fallback: "q4_0" },
 } as const;
 
-export type ImportType = keyof typeof TYPES;
-export const IMPORT_TYPES = Object.keys(TYPES) as ImportType[];
+export type ImportType = keyof typeof WEIGHT_TYPES;
+export const IMPORT_TYPES = Object.keys(WEIGHT_TYPES) as ImportType[];
 export const DEFAULT_TYPE: ImportType = "q8_0";
 
 /** What a conversion is called: its type, or `mlx` where each tensor keeps the precision that MLX gave it. */
@@ -39,14 +39,14 @@ export function canonicalType(text: string): string {
 
 export function parseConversion(text: string): Conversion {
   const name = canonicalType(text);
-  if (name === "mlx" || Object.hasOwn(TYPES, name)) return name as Conversion;
+  if (name === "mlx" || Object.hasOwn(WEIGHT_TYPES, name)) return name as Conversion;
   throw new TitanError("invalid_input", `Titan cannot import to the type ${JSON.stringify(text)}`, {
     hint: `Choose from ${IMPORT_TYPES.join(", ")}.`,
   });
 }
 
 export function fileTypeOf(type: number): number {
-  return TYPES[ggmlType(type).name as ImportType].fileType;
+  return WEIGHT_TYPES[ggmlType(type).name as ImportType].fileType;
 }
 
 function bitsOf(type: GgmlTypeName): number {
@@ -67,7 +67,7 @@ export function chooseType(tensor: MappedTensor, conversion: Conversion): number
   let type = conversion === "mlx" ? keepingType(tensor) : conversion;
   // Errors in the output matrix go straight into the logits, and it is a small part of a MoE model.
   if (conversion !== "mlx" && tensor.role === "output" && bitsOf(type) < bitsOf("q6_k")) type = "q6_k";
-  const entry = TYPES[type];
+  const entry = WEIGHT_TYPES[type];
   const candidates = [type, ...("fallback" in entry ? [entry.fallback] : [])].map(ggmlType);
   return (candidates.find(({ blockValues }) => (tensor.shape[0] ?? 0) % blockValues === 0) ?? ggmlType("f16")).id;
 }

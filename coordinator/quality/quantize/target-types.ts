@@ -1,7 +1,7 @@
 import { TitanError } from "../../../core/errors.js";
 import { nearest } from "../../../core/nearest.js";
 import { type GgmlTypeName, ggmlType } from "../../models/gguf/ggml-types.js";
-import { canonicalType } from "../../models/import/weight-types.js";
+import { canonicalType, WEIGHT_TYPES } from "../../models/import/weight-types.js";
 
 interface Target {
   /** Its `general.file_type`. */
@@ -12,24 +12,10 @@ interface Target {
 }
 
 const TARGETS = {
-  f32: { fileType: 0 },
-  f16: { fileType: 1 },
-  bf16: { fileType: 32 },
-  q8_0: { fileType: 7 },
-  q6_k: { fileType: 18, fallback: "q8_0" },
-  q5_k: { fileType: 16, fallback: "q5_1" },
-  q5_1: { fileType: 9 },
-  q5_0: { fileType: 8 },
-  q4_k: { fileType: 14, fallback: "q5_0" },
-  q4_1: { fileType: 3 },
-  q4_0: { fileType: 2 },
-  iq4_nl: { fileType: 25 },
-  iq4_xs: { fileType: 30, fallback: "iq4_nl" },
+  ...WEIGHT_TYPES,
   mxfp4: { fileType: 38 },
-  q3_k: { fileType: 11, fallback: "q4_0" },
   iq3_s: { fileType: 26, fallback: "iq4_nl" },
   iq3_xxs: { fileType: 23, fallback: "iq4_nl", needsImportance: true },
-  q2_k: { fileType: 10, fallback: "q4_0" },
   iq2_s: { fileType: 28, fallback: "iq4_nl", needsImportance: true },
   iq2_xs: { fileType: 20, fallback: "iq4_nl", needsImportance: true },
   iq2_xxs: { fileType: 19, fallback: "iq4_nl", needsImportance: true },

@@ -14,6 +14,8 @@ import type { SourceModel, Variant, VariantTensor } from "./variant.js";
 
 /** Weights in one piece of work, which bounds both the memory and the wait after Ctrl-C. */
 const PIECE_VALUES = 1 << 19;
+/** Pieces under way, which share the threads. libuv's pool has four, and reading and writing need one. */
+const MAX_PIECES = 3;
 
 export interface WriteOptions {
   importance?: ImportanceMatrix | undefined;
@@ -44,7 +46,11 @@ async function* piecesOf(tensors: VariantTensor[], matrix: ImportanceMatrix | un
   }
 }
 
-async function convert(reader: ModelReader, { tensor, firstRow, rows, importance }: Piece): Promise<Buffer> {
+async function convert(
+  reader: ModelReader,
+  { tensor, firstRow, rows, importance }: Piece,
+  threads: number,
+): Promise<Buffer> {
   const { file, offset, type: from } = tensor.source;
   const columns = tensor.shape[0] ?? 1;
   const rowBytes = tensorBytes(from, [columns]);
@@ -52,7 +58,7 @@ async function convert(reader: ModelReader, { tensor, firstRow, rows, importance
   await reader.read([{ file, offset: offset + firstRow * rowBytes, bytes: values.length }], [values]);
   if (from === tensor.type) return values;
   try {
-    return await requantize({ columns, from, to: tensor.type, values, importance });
+    return await requantize({ columns, from, to: tensor.type, values, importance, threads });
   } catch (error) {
     if (errnoOf(error) !== "data_loss") throw error;
     throw new TitanError("invalid_input", `cannot quantise ${tensor.name}: ${messageOf(error)}`, {
@@ -71,9 +77,10 @@ export async function writeVariant(
   ImportanceMatrix.check(importance, tensors);
   await checkDiskSpace([{ folder: dirname(path), bytes: layout.files[0]?.bytes ?? 0, remedy: "change --output" }]);
   const progress = { label: "quantize", doneBytes: 0, totalBytes: sum(tensors.map(({ bytes }) => bytes)) };
+  const concurrency = Math.min(threads, MAX_PIECES);
   await ModelReader.with(source.layout, async (reader) => {
     const converted = Readable.from(piecesOf(tensors, importance))
-      .map((piece: Piece) => convert(reader, piece), { concurrency: threads })
+      .map((piece: Piece) => convert(reader, piece, Math.ceil(threads / concurrency)), { concurrency })
       [Symbol.asyncIterator]();
     try {
       await writeGguf(path, metadata, tensors, async ({ bytes }, push) => {

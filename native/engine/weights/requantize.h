@@ -15,6 +15,7 @@ struct Requantization {
   std::span<const uint8_t> values;
   /// How much an error in each column matters. Empty where all matter alike.
   std::span<const float> importance;
+  int threads = 1;
 };
 
 /// The size of the result. Throws on whatever would make ggml abort.
