@@ -11,7 +11,7 @@ export interface QualityFloor {
   minAccuracy?: number | undefined;
 }
 
-/** Where the user sets none. Good 5-bit weights usually pass it, and 3-bit ones do not. */
+/** Where the user sets none. */
 export const DEFAULT_FLOOR: QualityFloor = { maxKl: 0.05, minTop1: 0.9 };
 
 export interface Shortfall {

@@ -3,6 +3,8 @@ import { isMapping } from "../../core/yaml-schema.js";
 
 /** Four million tokens or so. */
 const MAX_LINE_LENGTH = 16e6;
+/** Blank lines, comments, code fences, and the brackets of an array that has a record on each line. */
+const NO_RECORD = /^\s*(#|\/\/|```|[[\]]?\s*$)/;
 
 /** The object on a line, or undefined if it holds anything else. */
 export function objectOn(line: string): Record<string, unknown> | undefined {
@@ -14,7 +16,7 @@ export function objectOn(line: string): Record<string, unknown> | undefined {
   }
 }
 
-/** Reads each line that is not blank. `read` gives undefined for one that it cannot use, and `hint` shows a good one. */
+/** Reads each record. `read` gives undefined for one that it cannot use, and `hint` shows a good one. */
 export async function* jsonLines<Item>(
   pieces: AsyncIterable<string> | Iterable<string>,
   { what, hint }: { what: string; hint: string },
@@ -27,8 +29,8 @@ export async function* jsonLines<Item>(
   function* itemsOf(lines: string[]): Generator<Item> {
     for (const line of lines) {
       number++;
-      if (!line.trim()) continue;
-      const fields = objectOn(line);
+      if (NO_RECORD.test(line)) continue;
+      const fields = objectOn(line.trim().replace(/,$/, ""));
       const item = fields && read(fields);
       if (item === undefined) throw fault(fields ? "a field is missing or empty" : "not a JSON object");
       yield item;

@@ -39,7 +39,10 @@ export const biasOf = ({ settings }: Candidate): number => Number(settings["rout
 /** How the candidate differs from the baseline, such as `q4.gguf` and `threads=4`. */
 export function changesOf(candidate: Candidate, baseline: Candidate): string[] {
   const names = [...new Set([...Object.keys(candidate.settings), ...Object.keys(baseline.settings)])];
-  const changed = names.filter((name) => candidate.settings[name] !== baseline.settings[name]);
+  const implied = candidate.settings.placement === "local" ? ["nodes", "local-workers"] : [];
+  const changed = names.filter(
+    (name) => candidate.settings[name] !== baseline.settings[name] && !implied.includes(name),
+  );
   return [
     ...(candidate.variant === baseline.variant ? [] : [basename(candidate.variant)]),
     ...changed.map((name) => `${name}=${candidate.settings[name] ?? "default"}`),

@@ -52,7 +52,7 @@ export function usualSweep(base: Settings, { workers, threads, neededTokens }: G
     context: tight < 4096 || neededTokens > 4096 ? [String(tight)] : [],
     wire: ["exact"],
     prefetch: ["0"],
-    bias: ["0.25", "0.5"],
+    bias: ["0.05", "0.2"],
   };
   const open = Object.entries(usual).filter(([knob]) => !(FLAGS[knob as keyof typeof FLAGS] in base));
   return { nodes, ...Object.fromEntries(open) };
@@ -60,6 +60,7 @@ export function usualSweep(base: Settings, { workers, threads, neededTokens }: G
 
 function withNodes(settings: Settings, value: string): Settings {
   const rest = without(settings, "nodes", "local-workers");
+  if (settings.placement === "local") return settings;
   if (/^all$/i.test(value)) return "local-workers" in settings ? settings : rest;
   if (/^(none|0)$/i.test(value)) return { ...rest, placement: "local" };
   return /^\d+$/.test(value) ? { ...rest, "local-workers": value } : { ...rest, nodes: value.replaceAll("+", ",") };
@@ -67,6 +68,7 @@ function withNodes(settings: Settings, value: string): Settings {
 
 export function withKnob({ variant, settings }: Candidate, knob: Knob, value: string): Candidate {
   if (knob === "variant") return { variant: value, settings };
+  if (knob === "placement" && /^local$/i.test(value)) return withKnob({ variant, settings }, "nodes", "none");
   if (knob === "nodes") return { variant, settings: canonical(withNodes(settings, value)) };
   const rest = without(settings, FLAGS[knob], ...(knob === "memory" ? ["capacity"] : []));
   return { variant, settings: canonical(/^default$/i.test(value) ? rest : { ...rest, [FLAGS[knob]]: value }) };

@@ -56,7 +56,7 @@ export function qualitySettings(candidate: Planned): Settings {
 }
 
 /** Measures candidates on one stage. Each result goes into a journal at once, which is what lets a sweep resume. */
-export function trialsOf(setting: Setting, stage: Stage, interrupt: AbortSignal): Trials {
+export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortSignal): Promise<Trials> {
   const { baseline, models, parse, hardwareHash, restart, onProgress } = setting;
   const modelOf = ({ variant }: Candidate): Model => models.get(variant) as Model;
   const taken = new Map<string, Measured<unknown>>();
@@ -88,6 +88,9 @@ export function trialsOf(setting: Setting, stage: Stage, interrupt: AbortSignal)
     references.set(decode, reference);
     return reference;
   }
+
+  // Here its failure ends the command, and its time is not taken for a trial's.
+  await referenceFor(biasOf(baseline) > 0);
 
   const { corpora, ...suite } = stage.suite;
   const suiteKey = [

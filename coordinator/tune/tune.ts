@@ -66,11 +66,12 @@ async function tuneStage(
   const { stage, candidates } = assignment;
   const { baseline } = setting;
   const { kept, dropped } = prune(candidates, await outlooksOf(assignment, setting, limits.signal), stage);
+  const trials = await trialsOf(setting, stage, limits.signal);
   const time = formatDuration(Math.max(0, limits.deadlineMs - performance.now()));
   log.info(
     `${stage.name}: ${kept.length} of ${candidates.length} candidates are left after planning, and ${time} to try them`,
   );
-  const request = { ...limits, stage, baseline, candidates: kept, trials: trialsOf(setting, stage, limits.signal) };
+  const request = { ...limits, stage, baseline, candidates: kept, trials };
   const { tried, untried, dropped: doomed } = await search(request);
   const passed = tried.filter(hasPassed);
   const front = new Set<Trial>(paretoSet(passed, objectivesOf));

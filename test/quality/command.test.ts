@@ -102,6 +102,13 @@ test("the stored reference serves any placement, and a damaged one is replaced",
   expect([remade.reference.stored, remade.results[0].kl_mean]).toEqual([false, 0]);
 });
 
+test("a routing bias is measured while decoding, and marked lossy; at 0 it changes nothing", async () => {
+  const { decode, results } = await quality(model, "route-bias=0", "route-bias=0.5", "--memory", "40%");
+  expect([decode, ...results]).toMatchObject([true, { lossy: false, kl_mean: 0 }, { lossy: true, route_bias: 0.5 }]);
+  expect(results[1].kl_mean).toBeGreaterThan(0);
+  expect(results[1].misses_per_token).toBeLessThan(results[0].misses_per_token);
+});
+
 test("other vocabularies, empty corpora and unknown settings are refused by name", async () => {
   const other = await generatedModel("qwen3moe", { vocabulary: 352 });
   writeFileSync(join(folder, "nothing.txt"), "");

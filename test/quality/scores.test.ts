@@ -107,6 +107,10 @@ describe("tasks", () => {
     );
     const scores = scoreTasks(tasks, ["4", "It is 8.", "x", "z"], ["four: 4", "8", "y", "w"]);
     expect(scores).toEqual({ count: 4, accuracy: 0.5, reference_accuracy: 0.75, agreement: 0.75 });
+    const pasted = ["```json", "# mine", ...lines.map((line) => `${JSON.stringify(line)},`), "```"].join("\n");
+    for (const form of [pasted, JSON.stringify(lines, null, 2)]) {
+      expect(await loadTasks(fileWith("t.json", form))).toEqual(tasks);
+    }
     await expect(loadTasks(fileWith("t.jsonl", '{"question":"a","answer":1}\n{"question":"b"}'))).rejects.toThrow(
       "line 2",
     );

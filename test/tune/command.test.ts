@@ -107,8 +107,10 @@ test("a profile's variant takes the model's place, and a stale profile warns", a
 
 test("mistakes are refused before anything runs", async () => {
   writeFileSync(at("bad.yaml"), "stages:\n  - name: a\n    floor: { max_kll: 1 }\n");
+  writeFileSync(at("short.txt"), "Hi");
   const cases = [
     [[at("bad.yaml")], 'Did you mean "max_kl"?'],
+    [["--corpus", at("short.txt")], "short.txt has 2 tokens"],
     [["--sweep", "threads=many"], "the sweep of threads"],
     [["-o", at("workflow.yaml")], "workflow.yaml exists and is not a profile"],
   ];
