@@ -27,7 +27,11 @@ export type Outlook = Forecast | { refusal: string };
 export class Forecaster {
   readonly #clusters = new Map<string, Promise<Cluster>>();
 
-  async outlook(layout: ModelLayout, options: LoadOptions, { prompts, outputTokens }: Stage): Promise<Outlook> {
+  async outlook(
+    layout: ModelLayout,
+    options: LoadOptions,
+    { prompts, outputTokens, concurrency }: Stage,
+  ): Promise<Outlook> {
     const key = JSON.stringify([options.nodes, options.localWorkers]);
     const cluster = this.#clusters.get(key) ?? reachWorkers({ ...options, placement: "auto" });
     this.#clusters.set(key, cluster);
@@ -36,6 +40,8 @@ export class Forecaster {
       const plan = await placeModel(layout, await cluster, {
         ...options,
         promptTokens,
+        sequences: concurrency,
+        stages: true,
         measure: true,
         remember: false,
       });
@@ -52,7 +58,7 @@ export class Forecaster {
         },
         kvBytesPerToken: layout.kvBytesPerToken,
         defaultContextTokens: Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength),
-        signature: JSON.stringify([used, plan.layers]),
+        signature: JSON.stringify([used, plan.layers, plan.stages]),
         readsDisk: diskBytesPerToken > 0,
         usesWorkers: used.length > 1,
       };

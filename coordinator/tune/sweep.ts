@@ -45,7 +45,7 @@ export function usualSweep(base: Settings, { workers, threads, neededTokens }: G
   const nodes = fewerWorkers(workers);
   const tight = 2 ** Math.ceil(Math.log2(Math.max(512, 2 * neededTokens)));
   const usual: Record<keyof typeof FLAGS, string[]> = {
-    placement: nodes.length > 0 ? ["layers", "striped"] : [],
+    placement: nodes.length > 0 ? ["layers", "striped", "stages"] : [],
     memory: "capacity" in base ? [] : ["50%", "25%"],
     threads: threads > 1 ? [String(threads >> 1)] : [],
     batch: neededTokens > 128 ? ["128"] : [],
