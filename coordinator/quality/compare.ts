@@ -87,7 +87,7 @@ export async function compareVariants(
     log.info(`Variant ${at + 1} of ${variants.length}: ${name}`);
     await withSubject({ name, layout, options: { ...options, measure: true } }, reference, async (model) => {
       const { quality, decoding } = await measureQuality(model, reference, name);
-      const nodes = await nodeCosts(model.plan, decoding?.diskBytesPerToken);
+      const nodes = await nodeCosts(model.plan, decoding);
       costs.push(nodes);
       results.push({
         ...modelFigures(name, layout),

@@ -3,6 +3,7 @@ import { measureLocal } from "../cluster/measure.js";
 import type { LoadPlan } from "../inference/load.js";
 import type { ModelLayout } from "../models/layout.js";
 import { ASSUMED_RATES, type Rates, sum } from "../placement/facts.js";
+import type { Decoding } from "./measure.js";
 
 /** What one node reads to decode one token, and how fast it reads. */
 export interface NodeCost extends Pick<Rates, "computeBytesPerSec" | "diskBytesPerSec"> {
@@ -19,8 +20,7 @@ export function weightBytesPerToken(layout: ModelLayout): number {
   return layout.denseBytes - layout.inputOnlyBytes + usedExpertBytes(layout);
 }
 
-/** For a plan that was made with `measure`. Reads from disk are the planner's prediction, unless they are given. */
-export async function nodeCosts({ layout, options, placement }: LoadPlan, diskBytes?: number[]): Promise<NodeCost[]> {
+async function predictedCosts({ layout, options, placement }: LoadPlan): Promise<NodeCost[]> {
   const total = weightBytesPerToken(layout);
   if (!placement) {
     const rates = { ...ASSUMED_RATES, ...(await measureLocal(layout, options)) };
@@ -30,7 +30,22 @@ export async function nodeCosts({ layout, options, placement }: LoadPlan, diskBy
   return placement.facts.map((facts, node) => {
     const { workShare = 0, diskBytesPerToken = 0 } = placement.prediction.nodes[node] ?? {};
     const weightBytes = workShare * experts + (node === 0 ? total - experts : 0);
-    return { ...facts, weightBytes, diskBytes: diskBytes?.[node] ?? diskBytesPerToken };
+    return { ...facts, weightBytes, diskBytes: diskBytesPerToken };
+  });
+}
+
+/** For a plan that was made with `measure`. What decoding has shown overrules the planner, and a probe that it outran. */
+export async function nodeCosts(plan: LoadPlan, decoding: Decoding | undefined): Promise<NodeCost[]> {
+  const predicted = await predictedCosts(plan);
+  if (!decoding) return predicted;
+  return predicted.map((cost, node) => {
+    const diskBytes = decoding.diskBytesPerToken[node] ?? 0;
+    return {
+      ...cost,
+      diskBytes,
+      computeBytesPerSec: Math.max(cost.computeBytesPerSec, cost.weightBytes * decoding.tokensPerSec),
+      diskBytesPerSec: Math.max(cost.diskBytesPerSec, diskBytes * decoding.tokensPerSec),
+    };
   });
 }
 

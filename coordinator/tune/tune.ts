@@ -1,6 +1,7 @@
 import { log } from "../../core/log.js";
 import { formatDuration } from "../../core/units.js";
 import { snakeCased } from "../inference/run-record.js";
+import { shortfallsOf } from "../quality/floor.js";
 import { confirm } from "./confirm.js";
 import { explain } from "./explain.js";
 import { Forecaster, type Outlook } from "./forecast.js";
@@ -42,9 +43,10 @@ async function outlooksOf(
   }
 }
 
-/** The one whose worst shortfall is least. */
-function nearestOf(tried: Trial[], pruned: Dropped[], baseline: Candidate): StageResult["nearest"] {
-  const run = tried.map(({ candidate, shortfalls: [worst] }) => ({
+/** The one whose worst shortfall is least. Where some kept the quality, those that did not, and went untimed, are out. */
+function nearestOf(tried: Trial[], pruned: Dropped[], baseline: Candidate, { floor }: Stage): StageResult["nearest"] {
+  const sound = tried.filter(({ quality }) => quality && shortfallsOf(quality, floor).length === 0);
+  const run = (sound.length > 0 ? sound : tried).map(({ candidate, shortfalls: [worst] }) => ({
     name: nameOf(candidate, baseline),
     reason: worst?.reason ?? "",
     excess: worst?.excess ?? 0,
@@ -88,7 +90,7 @@ async function tuneStage(
     pick: freshRecord(fresh?.pick, baseline),
     baseline: freshRecord(fresh?.baseline, baseline),
     overturned: freshRecord(fresh?.overturned, baseline),
-    nearest: fresh ? null : nearestOf(tried, dropped, baseline),
+    nearest: fresh ? null : nearestOf(tried, dropped, baseline, stage),
     candidates: candidates.length,
     trials: tried.map((trial) => ({ ...trialRecord(trial, baseline), pareto: front.has(trial) })),
     pruned: [...dropped, ...doomed],

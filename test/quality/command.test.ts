@@ -106,6 +106,7 @@ test("a routing bias is measured while decoding, and marked lossy; at 0 it chang
   const { decode, results } = await quality(model, "route-bias=0", "route-bias=0.5", "--memory", "40%");
   expect([decode, ...results]).toMatchObject([true, { lossy: false, kl_mean: 0 }, { lossy: true, route_bias: 0.5 }]);
   expect(results[1].kl_mean).toBeGreaterThan(0);
+  for (const { time_floor_ms, decode_tps } of results) expect(time_floor_ms * decode_tps).toBeLessThan(1000.001);
   expect(results[1].misses_per_token).toBeLessThan(results[0].misses_per_token);
 });
 

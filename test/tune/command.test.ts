@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { loadProfile } from "../../coordinator/tune/profile.js";
 import { reportSections } from "../../coordinator/tune/report.js";
-import { titan } from "../support/cli.js";
+import { startTitan, titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";
 
@@ -71,7 +71,8 @@ test("each stage gets the pick of its own preset and floor, from a fresh run", (
 test("with a floor that nothing meets, it names the nearest and writes nothing deployable; and it resumes", async () => {
   const args = ["tune", model, at("workflow.yaml"), ...FLAGS, "--min-tps", 1e8, "--budget", "0s"];
   const { code, stdout } = await titan([...args, "-o", at("none.yaml")]);
-  const [, lean] = JSON.parse(stdout).stages;
+  const [exact, lean] = JSON.parse(stdout).stages;
+  expect(exact.nearest.name).toBe("the defaults");
   expect([code, lean.deployable, lean.pick]).toEqual([1, false, null]);
   const quickest = lean.trials.toSorted((a, b) => b.speed.throughput_tps - a.speed.throughput_tps)[0];
   expect(lean.explanation).toContain(`The nearest candidate is ${quickest.name}: throughput is`);
@@ -85,12 +86,19 @@ test("with a floor that nothing meets, it names the nearest and writes nothing d
   expect((await loadProfile(at("profile.yaml"))).deployable).toBe(true);
 });
 
-test("run takes a stage's settings, under the flags that were typed", async () => {
-  const { stdout, stderr } = await run(model, at("profile.yaml"), "--profile-stage", "LEAN");
-  const typed = await run(model, at("profile.yaml"), "--profile-stage", "lean", "--wire", "fast", "--ctx", 512);
-  const [own, other] = [stdout, typed.stdout].map((text) => JSON.parse(text));
-  expect([own.wire, other.wire, other.admission.kv_bytes / own.admission.kv_bytes]).toEqual(["exact", "fast", 2]);
-  expect(stderr).not.toContain("stale");
+test("run and serve take a stage's settings, under the flags that were typed", async () => {
+  const profile = [at("profile.yaml"), "--profile-stage", "LEAN"];
+  const server = startTitan(["serve", model, "--port", 0, "--profile", ...profile]);
+  try {
+    const { wire, admission } = JSON.parse((await run(model, ...profile, "--wire", "fast")).stdout);
+    // 256 tokens x 4 layers x 8 heads of 64, for keys and values, at 2 bytes.
+    expect([wire, admission.kv_bytes]).toEqual(["fast", 256 * 4 * 8 * 64 * 2 * 2]);
+    await expect.poll(() => server.output.stderr, { timeout: 60_000 }).toContain("with 256 tokens of context");
+    expect(server.output.stderr).not.toContain("stale");
+  } finally {
+    server.child.kill();
+    await server.done;
+  }
 });
 
 test("a profile's variant takes the model's place, and a stale profile warns", async () => {
