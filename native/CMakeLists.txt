@@ -24,6 +24,7 @@ foreach(folder include src common vendor ggml/include ggml/src)
 endforeach()
 # Fusing a multiply with an add would change bits that must equal llama.cpp's.
 target_compile_options(engine PUBLIC -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+target_precompile_headers(engine PRIVATE <algorithm> <condition_variable> <functional> <map> <memory> <random> <sstream> <string> <unordered_map> <vector>)
 target_link_libraries(engine PUBLIC ${LLAMA_LIBRARIES} Threads::Threads)
 
 file(GLOB ADDON_SOURCES CONFIGURE_DEPENDS addon/*.cpp)
@@ -31,7 +32,9 @@ add_library(titan SHARED ${ADDON_SOURCES} ${CMAKE_JS_SRC})
 target_include_directories(titan SYSTEM PRIVATE ${CMAKE_JS_INC} ${NODE_ADDON_API})
 target_compile_definitions(titan PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS)
 target_link_libraries(titan PRIVATE engine ${CMAKE_JS_LIB})
-target_precompile_headers(titan PRIVATE <napi.h>)
+target_precompile_headers(titan PRIVATE <napi.h> <algorithm> <map> <random> <sstream> [["chat.h"]])
+# The bindings do no heavy work, and take half as long to compile this way.
+target_compile_options(titan PRIVATE -O1)
 
 # The addon finds its libraries beside itself, so the folder can be shipped to workers as it is.
 set_target_properties(titan PROPERTIES

@@ -35,7 +35,7 @@ StageDevices::StageDevices(StageRange range, ggml_backend_dev_t real, const CpuT
   }
   describeElsewhere(earlier_, Zone::Earlier, "Earlier");
   describeElsewhere(later_, Zone::Later, "Later");
-  if (isCpu(real)) describeCpu();
+  describeHere();
 }
 
 void StageDevices::configure(llama_model_params& params) {
@@ -47,7 +47,7 @@ void StageDevices::configure(llama_model_params& params) {
   };
   float all = float(range_.storedBlocks + 1);
   if (range_.first > 0) add(&earlier_.device, float(range_.first) - 0.5f);
-  add(isCpu(real_) ? &cpu_.device : real_, range_.last ? all : float(range_.end) - 0.5f);
+  add(&here_.device, range_.last ? all : float(range_.end) - 0.5f);
   if (!range_.last) add(&later_.device, all);
   devices_.push_back(nullptr), shares_.resize(llama_max_devices());
   params.devices = devices_.data(), params.tensor_split = shares_.data(), params.n_gpu_layers = -1;
@@ -117,20 +117,28 @@ void StageDevices::describeElsewhere(Device& self, Zone zone, const char* name) 
   i.init_backend = startElsewhere;
 }
 
-/// llama.cpp gives the CPU only the first layers, so a later range needs a device that poses as a GPU.
-/// While the model loads it refuses every weight, so that they go where they would without it, repacked or not.
-void StageDevices::describeCpu() {
-  cpu_.device = *real_, cpu_.stage = this, cpu_.zone = Zone::Here;
-  cpu_.device.iface.supports_op = [](auto device, const ggml_tensor* node) {
+/// The real device, made to refuse the other stages' operations, which the scheduler would otherwise give it.
+/// llama.cpp gives the CPU only the first layers, so this also lets the CPU pose as a GPU. It then refuses every
+/// weight while the model loads, so that they go where they would without it, repacked or not.
+void StageDevices::describeHere() {
+  here_.device = *real_, here_.stage = this, here_.zone = Zone::Here;
+  ggml_backend_device_i& i = here_.device.iface;
+  i.supports_op = [](auto device, const ggml_tensor* node) {
     StageDevices& stage = *of(device).stage;
-    if (stage.loading_ || belongsToBlock(node)) return false;
+    if (stage.loading_) return !isCpu(stage.real_) && ggml_backend_dev_supports_op(stage.real_, node);
     Zone zone = stage.zoneOf(node);
-    return (zone == Zone::Here || zone == Zone::Input) && ggml_backend_dev_supports_op(stage.real_, node);
+    return (zone == Zone::Here || zone == Zone::Input) && !belongsToBlock(node) &&
+           ggml_backend_dev_supports_op(stage.real_, node);
   };
-  cpu_.device.iface.init_backend = [](auto device, const char* params) {
+  i.supports_buft = [](auto device, auto type) {
+    return ggml_backend_dev_supports_buft(of(device).stage->real_, type);
+  };
+  i.get_buffer_type = [](auto device) { return ggml_backend_dev_buffer_type(of(device).stage->real_); };
+  i.init_backend = [](auto device, const char* params) {
     StageDevices& stage = *of(device).stage;
     ggml_backend_t backend = ggml_backend_dev_init(stage.real_, params);
-    if (backend) backend->device = device, stage.threads_.attachTo(backend);
+    if (backend) backend->device = device;
+    if (backend && isCpu(stage.real_)) stage.threads_.attachTo(backend);
     return backend;
   };
 }

@@ -48,14 +48,14 @@ class StageDevices {
   static ggml_backend_buffer_t allocateNothing(ggml_backend_buffer_type_t type, size_t size);
   static ggml_backend_t startElsewhere(ggml_backend_dev_t device, const char*);
   void describeElsewhere(Device& self, Zone zone, const char* name);
-  void describeCpu();
+  void describeHere();
   Zone zoneOf(const ggml_tensor* node) const;
 
   StageRange range_;
   ggml_backend_dev_t real_;
   const CpuThreads& threads_;
   bool loading_ = true;
-  Device earlier_{}, cpu_{}, later_{};
+  Device earlier_{}, here_{}, later_{};
   std::vector<ggml_backend_dev_t> devices_;
   std::vector<float> shares_;
 };
