@@ -9,7 +9,7 @@ import { printable } from "./output.js";
 import { showProgress } from "./progress.js";
 
 function announce({ plan: { layout, device, placement, admission } }: LoadedModel): void {
-  const memory = placement ? `${formatBytes(admission.expertBytes)} for experts here` : "plain llama.cpp";
+  const memory = placement ? `with room for ${formatBytes(admission.expertBytes)} of experts` : "plain llama.cpp";
   log.info(printable(`${layout.name} on ${device.backend} (${device.description}), ${memory}`));
   if (placement && placement.nodes.length > 1) log.info(printable(`${placement.kind}: ${placement.reason}`));
 }

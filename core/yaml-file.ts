@@ -74,7 +74,9 @@ export function parseYaml<T>(text: string, path: string, format: YamlFormat<T>):
   const document = parseDocument(source, { merge: true, prettyErrors: false, logLevel: "error" });
   const [syntax] = document.errors;
   if (syntax?.code === "TAB_AS_INDENT") throw fault(syntax.pos[0], syntax.message, "Indent with spaces.");
-  if (syntax) throw fault(syntax.pos[0], syntax.code === "MULTIPLE_DOCS" ? "a second document starts" : syntax.message);
+  if (syntax?.code === "MULTIPLE_DOCS") throw fault(syntax.pos[0], "a second document starts");
+  if (syntax)
+    throw fault(syntax.pos[0], syntax.message, `Check that line of the ${format.what}, and how it is indented.`);
 
   let data: unknown;
   try {

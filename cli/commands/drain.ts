@@ -29,7 +29,7 @@ async function run(names: string[], flags: Flags): Promise<void> {
   const nodes = outcomes.map(({ name, value, error }) => {
     return { name, drained: error ? null : !flags.undo, was_drained: value ?? null, error: errorJson(error) };
   });
-  const state = flags.undo ? "is in service" : "is drained: nobody uses it, until `titan drain --undo`";
+  const state = flags.undo ? "is in service" : "is drained: nobody uses it, until `titan drain --undo NODE`";
   if (flags.json) printJson({ nodes });
   else for (const { name, error } of outcomes) if (!error) process.stdout.write(`${printable(name)} ${state}\n`);
   reportFailures(outcomes);

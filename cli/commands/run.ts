@@ -2,7 +2,7 @@ import { addAbortSignal } from "node:stream";
 import { type Command, Option } from "commander";
 import { Timeline } from "../../coordinator/bench/timeline.js";
 import { generate } from "../../coordinator/inference/generate.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load-plan.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, type Message, makePrompt } from "../../coordinator/inference/prompt.js";
 import { runRecord } from "../../coordinator/inference/run-record.js";

@@ -4,7 +4,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import type { Access } from "../../coordinator/api/http/access.js";
 import { ApiServer } from "../../coordinator/api/server.js";
 import { Service } from "../../coordinator/api/service.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load-plan.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import type { ModelLayout } from "../../coordinator/models/layout.js";
 import { log } from "../../core/log.js";

@@ -9,8 +9,6 @@ import { withProbe } from "./model-file.js";
 import type { LoadOptions } from "./options.js";
 import { reachWorkers } from "./workers.js";
 
-export { DEFAULT_CONTEXT_TOKENS, type LoadPlan } from "./load-plan.js";
-
 function checkContext({ contextLength, name }: ModelLayout, ctx: number | undefined): void {
   if (ctx === undefined || ctx <= contextLength) return;
   log.warn(`${name} was trained on ${contextLength} tokens, so its answers may fall apart in a context of ${ctx}`);

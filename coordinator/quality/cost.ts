@@ -1,6 +1,6 @@
 import { COORDINATOR_NAME } from "../cluster/config.js";
 import { measureLocal } from "../cluster/measure.js";
-import type { LoadPlan } from "../inference/load.js";
+import type { LoadPlan } from "../inference/load-plan.js";
 import type { ModelLayout } from "../models/layout.js";
 import { ASSUMED_RATES, type Rates, sum } from "../placement/facts.js";
 import type { Decoding } from "./measure.js";

@@ -1,6 +1,6 @@
 import { toTitanError } from "../../core/errors.js";
 import type { Cluster } from "../cluster/connect.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../inference/load.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../inference/load-plan.js";
 import type { LoadOptions } from "../inference/options.js";
 import { reachWorkers } from "../inference/workers.js";
 import type { ModelLayout } from "../models/layout.js";

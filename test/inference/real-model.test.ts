@@ -73,10 +73,15 @@ describe.skipIf(!path)("the real model", { timeout: 300_000 }, () => {
     const logits = (options) =>
       withLoaded(path, { threads, wire: "fast", maxOutputs: 96, ...options }, (model) => allLogits(model, text, 80));
     const fast = await logits({ connected: workers(2), ...(await allInSlots(path)) });
-    const kl = meanKl(await logits({ stock: true }), fast, text.length);
-    console.log(`mean KL of the fast wire from stock: ${kl.toPrecision(2)}`);
+    const reference = await logits({ stock: true });
+    const [kl, ownKl] = [fast, await logits({ stock: true, maxOutputs: 16 })].map((other) =>
+      meanKl(reference, other, text.length),
+    );
+    console.log(
+      `mean KL from stock: ${kl.toPrecision(2)} on the fast wire, ${ownKl.toPrecision(2)} for stock in batches of 16`,
+    );
     expect(kl).toBeGreaterThan(0);
-    expect(kl).toBeLessThanOrEqual(0.002);
+    expect(kl).toBeLessThanOrEqual(Math.max(0.002, ownKl));
   });
 
   test("answers a question through its chat template, and ends by itself", async () => {

@@ -2,10 +2,14 @@ import { describe, expect, test } from "vitest";
 import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { usageSince } from "../../coordinator/inference/usage.js";
 import { meta } from "../../coordinator/models/gguf/metadata.js";
+import { readHeader } from "../../coordinator/models/gguf/reader.js";
+import { fileSource } from "../../coordinator/models/gguf/source.js";
 import { readLayout } from "../../coordinator/models/read-layout.js";
+import { titan } from "../support/cli.js";
 import { architectureModel, MOE_ARCHITECTURES, VOCABULARY } from "../support/every-architecture.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";
+import { scratchDir } from "../support/scratch.js";
 import { bitsAfterPrompts, bitsOf, smallestCaches, useWorkers, variedTokens } from "../support/sharding.js";
 
 const workers = useWorkers(3);
@@ -128,3 +132,16 @@ test.each(["olmoe", "lfm2moe"])(
     expect(await onStages(path, 3, { sequences: 3 }, (model) => script(model, true))).toEqual(expected);
   },
 );
+
+test("deploy sends each stage its own tensors and no others, and a run then sends nothing", async () => {
+  const path = await generatedModel("olmoe", { layers: 6, vocabulary: 8000, seed: 9 });
+  const flags = [path, "--local-workers", 2, "--placement", "stages", "--backend", "cpu", "--json"];
+  const env = { TITAN_HOME: scratchDir() };
+  const { tensors } = await readHeader(await fileSource(path));
+  const blockBytes = tensors.filter(({ name }) => name.startsWith("blk.0.")).reduce((sum, { bytes }) => sum + bytes, 0);
+  const { nodes } = JSON.parse((await titan(["deploy", ...flags], { env })).stdout);
+  expect(nodes.map((node) => node.sent_bytes / blockBytes)).toEqual([2, 2]);
+  const { stdout, stderr } = await titan(["run", ...flags, "-p", "hello", "-n", 3], { env });
+  expect(stderr).not.toMatch(/local-\d: /);
+  expect(JSON.parse(stdout).nodes.map((node) => node.decode.calls)).toEqual([0, 2, 2]);
+});

@@ -1,23 +1,41 @@
 #include "cache/policy.h"
 
+#include <bit>
 #include <cmath>
+#include <cstdint>
 
 namespace titan {
 namespace {
 
 /// A use count that halves every few tokens. Plain LRU thrashes below one token's experts, and plain LFU
-/// clings to an old topic. The priority is log2(count) + age, whose order does not change as time passes.
+/// clings to an old topic.
+///
+/// Each use adds 2^(token / half-life), so the order of sums does not change as time passes. A sum m x 2^e, with m
+/// from 1 to 2, is kept as e + m - 1: that has the same order, never overflows, and needs no logarithm.
 class DecayedFrequency : public Policy {
  public:
-  explicit DecayedFrequency(int keyCount) : priority_(keyCount, -INFINITY) {}
+  explicit DecayedFrequency(int keyCount) : priority_(keyCount, kNever) {}
+
   double use(ExpertKey key, double token) override {
-    double now = token / kHalfLifeTokens;
-    return priority_[key] = std::log2(std::exp2(priority_[key] - now) + 1) + now;
+    if (token != token_) {
+      token_ = token, exponent_ = int64_t(token / kHalfLifeTokens);
+      weight_ = std::exp2(token / kHalfLifeTokens - double(exponent_));
+    }
+    double& priority = priority_[key];
+    int64_t exponent = int64_t(priority), shift = exponent - exponent_;
+    if (shift > kNegligible) return priority;
+    double earlier =
+        shift < -kNegligible ? 0 : (1 + priority - double(exponent)) * std::bit_cast<double>(kOne + shift * kUnit);
+    return priority = double(exponent_) + double(std::bit_cast<int64_t>(earlier + weight_) - kOne) / kUnit;
   }
 
  private:
-  static constexpr double kHalfLifeTokens = 8;
+  static constexpr double kHalfLifeTokens = 8, kNever = -1000;
+  /// A double's bits for 1, and for one step of its exponent.
+  static constexpr int64_t kUnit = int64_t{1} << 52, kOne = 1023 * kUnit, kNegligible = 60;
   std::vector<double> priority_;
+  double token_ = 0, weight_ = 1;
+  int64_t exponent_ = 0;
 };
 
 class LeastRecentlyUsed : public Policy {

@@ -132,11 +132,6 @@ void Schedule::computed() {
 void Schedule::end() {
   if (isDone()) counters_.expertRows += double(pairOrder_.size());
   for (; released_ < needs_.size(); released_++) cache_.release(needs_[released_].key);
-  // Real uses, never guesses, decide which experts go cold to make room for the next guesses.
-  if (phase_ == Phase::Decode && wantsHints() && !needs_.empty()) {
-    int pool = cache_.poolOf(needs_[0].key);
-    cache_.keepSpare(pool, std::min((width_.width() + 1) / 2, cache_.slotCount(pool) / 8));
-  }
   needs_.clear();
   hits_ = issued_ = released_ = 0, hints_ = nullptr;
 }

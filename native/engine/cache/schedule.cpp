@@ -76,6 +76,10 @@ void Schedule::truncate(int pool, int slots) {
 
 void Schedule::follow(const Hints& hints) {
   if (hints.experts.empty() || !wantsHints() || !table_.has(hints.layer)) return;
+  // After this layer's own reads have their slots, or those would take the spare ones. How many experts go cold does
+  // not depend on the guesses, so wrong ones cost no more than that many slots.
+  int pool = cache_.poolOf(table_.key(hints.layer, 0));
+  cache_.keepSpare(pool, std::min((width_.width() + 1) / 2, cache_.slotCount(pool) / 8));
   for (size_t rank = 0; rank < std::min(hints.experts.size(), size_t(width_.width())); rank++) {
     uint32_t expert = hints.experts[rank];
     if (expert >= uint32_t(table_.at(hints.layer).expertCount)) continue;

@@ -19,13 +19,30 @@ size_t graphMemoryBytes() {
   return ggml_tensor_overhead() * kMaxGraphTensors + ggml_graph_overhead_custom(kMaxGraphTensors, false);
 }
 
+/// A layer's graph for this many pairs, on weights that have no memory.
+ggml_tensor* sketch(ggml_context* ctx, const Layer& layer, int pairs) {
+  std::vector<ggml_tensor*> parts;
+  for (const Part& part : layer.parts) parts.push_back(ggml_new_tensor_3d(ctx, part.type, part.columns, part.rows, 2));
+  return buildProgram(ctx, layer.program, parts, ggml_new_tensor_3d(ctx, GGML_TYPE_F32, rowWidth(layer), 1, pairs),
+                      ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 1, pairs));
+}
+
+/// Enough for every result of a full graph at once.
+size_t scratchBytes(const Layer& layer) {
+  ggml_context_ptr owner(ggml_init({graphMemoryBytes(), nullptr, true}));
+  ggml_context* ctx = owner.get();
+  sketch(ctx, layer, kMaxGraphPairs);
+  size_t bytes = 0;
+  for (ggml_tensor* node = ggml_get_first_tensor(ctx); node; node = ggml_get_next_tensor(ctx, node)) {
+    if (node->ne[2] == kMaxGraphPairs && !node->view_src) bytes += ggml_nbytes(node);
+  }
+  return bytes;
+}
+
 bool canRun(ggml_backend_dev_t device, const Layer& layer) {
   ggml_context_ptr owner(ggml_init({graphMemoryBytes(), nullptr, true}));
   ggml_context* ctx = owner.get();
-  std::vector<ggml_tensor*> parts;
-  for (const Part& part : layer.parts) parts.push_back(ggml_new_tensor_3d(ctx, part.type, part.columns, part.rows, 2));
-  buildProgram(ctx, layer.program, parts, ggml_new_tensor_3d(ctx, GGML_TYPE_F32, rowWidth(layer), 1, 2),
-               ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 1, 2));
+  sketch(ctx, layer, 2);
   for (ggml_tensor* node = ggml_get_first_tensor(ctx); node; node = ggml_get_next_tensor(ctx, node)) {
     if (!ggml_backend_dev_supports_op(device, node)) return false;
   }
@@ -42,6 +59,20 @@ Kernel::Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, c
   if (!backend_) throw Error("unavailable", ggml_backend_dev_name(device), " did not start: ", takeGgmlErrors());
   if (isCpu(device)) threads.attachTo(backend_.get());
   allocator_.reset(ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend_.get())));
+  if (!isCpu(device)) reserve(layers);
+}
+
+/// Growing a GPU's buffer is slow, and Mesa 22's lavapipe goes on using the one that was freed.
+void Kernel::reserve(const std::vector<Layer>& layers) {
+  size_t bytes = sizeof(float);
+  for (const Layer& layer : layers) bytes = std::max(bytes, scratchBytes(layer));
+  ggml_context_ptr owner(ggml_init({graphMemory_.size(), graphMemory_.data(), true}));
+  ggml_cgraph* graph = ggml_new_graph_custom(owner.get(), 2, false);
+  ggml_tensor* room = ggml_new_tensor_1d(owner.get(), GGML_TYPE_F32, int64_t(bytes / sizeof(float)));
+  ggml_build_forward_expand(graph, ggml_sqr_inplace(owner.get(), room));
+  if (!ggml_gallocr_reserve(allocator_.get(), graph)) {
+    throw Error("resource_exhausted", "no memory to compute experts: ", takeGgmlErrors());
+  }
 }
 
 void Kernel::run(const Layer& layer, const Batch& batch, std::span<Task> tasks) {

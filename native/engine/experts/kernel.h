@@ -44,6 +44,7 @@ class Kernel {
     ggml_tensor *input = nullptr, *slots = nullptr, *output = nullptr;
   };
 
+  void reserve(const std::vector<Layer>& layers);
   void runGraph(const Layer& layer, const Batch& batch, std::vector<Segment>& segments);
 
   ggml_backend_ptr backend_;

@@ -16,7 +16,7 @@ function existingDir(name) {
   throw new TitanError("not_found", `there is no test network ${name}`, { hint: "Give the name that `up` printed." });
 }
 
-async function up({ hosts, passwordHosts, link, megabits, roundTripMs, lifetime }) {
+async function up({ hosts, passwordHosts, link, megabits, roundTripMs, lifetime = 3_600_000 }) {
   const reason = networkUnavailable();
   if (reason) throw new TitanError("unavailable", reason);
   const network = await createNetwork({
@@ -50,7 +50,7 @@ await runToExit(async () => {
     .option("--megabits <n>", "the link's rate", numberIn(1, 100_000), GIGABIT.megabits)
     .option("--round-trip-ms <n>", "the link's round trip", numberIn(0, 400), GIGABIT.roundTripMs)
     .option("--no-link", "no limit of rate, and no delay")
-    .option("--lifetime <time>", "when it takes itself down", flagValue(parseDuration), 3_600_000)
+    .option("--lifetime <time>", "when it takes itself down (default: 1h)", flagValue(parseDuration))
     .action(up);
   program
     .command("exec <name> <machine> <command...>")
