@@ -1,4 +1,4 @@
-import type { Http2Server } from "node:http2";
+import type { Http2Server, Http2Session } from "node:http2";
 import { type ChannelOptions, Server } from "@grpc/grpc-js";
 import { MiB } from "../core/units.js";
 import { CREDENTIAL_OPTIONS } from "./credentials.js";
@@ -43,11 +43,21 @@ export function createServer(): Server {
   const server = new Server({ ...COMMON, "grpc.keepalive_time_ms": 5000, "grpc.keepalive_timeout_ms": 10_000 });
   // grpc-js applies its window option to clients only, and has no public way to a server's HTTP/2 settings.
   const internals = server as unknown as { createHttp2Server(credentials: unknown): Http2Server };
+  const sessions = new Set<Http2Session>();
   const create = internals.createHttp2Server.bind(server);
   internals.createHttp2Server = (credentials) => {
     const http2 = create(credentials);
     http2.updateSettings({ initialWindowSize: FLOW_WINDOW_BYTES });
-    return http2.on("session", (session) => session.setLocalWindowSize(FLOW_WINDOW_BYTES));
+    return http2.on("session", (session) => {
+      session.setLocalWindowSize(FLOW_WINDOW_BYTES);
+      sessions.add(session.on("close", () => sessions.delete(session)));
+    });
+  };
+  // With channelz off, grpc-js keeps no list of connections, and a forced shutdown would leave them serving.
+  const shutDown = server.forceShutdown.bind(server);
+  server.forceShutdown = () => {
+    shutDown();
+    for (const session of sessions) session.destroy();
   };
   return server;
 }

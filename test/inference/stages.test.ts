@@ -134,7 +134,7 @@ test.each(["olmoe", "lfm2moe"])(
 );
 
 test("deploy sends each stage its own tensors and no others, and a run then sends nothing", async () => {
-  const path = await generatedModel("olmoe", { layers: 6, vocabulary: 8000, seed: 9 });
+  const path = await generatedModel("olmoe", { layers: 6, seed: 9 });
   const flags = [path, "--local-workers", 2, "--placement", "stages", "--backend", "cpu", "--json"];
   const env = { TITAN_HOME: scratchDir() };
   const { tensors } = await readHeader(await fileSource(path));

@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { expect, onTestFinished, test } from "vitest";
 import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
 import { expertHashes } from "../../coordinator/cluster/expert-hashes.js";
@@ -134,4 +135,14 @@ test("an idle worker gives its memory back, even with a coordinator connected, a
   expect(await compute()).toMatchObject({ rows: before.rows, counters: { expertRows: 2 } });
   call.end();
   await until("the hold's end", async () => (await holdsOf(worker)).length === 0);
+});
+
+test("SIGTERM ends a worker that has a stream open", async () => {
+  const worker = await startWorker();
+  const { call, compute } = await open(worker);
+  await compute();
+  process.kill(worker.local.pid, "SIGTERM");
+  await until("the stream's end", () => call.signal.aborted);
+  await until("the worker's end", () => spawnSync("ps", ["-p", worker.local.pid]).status !== 0);
+  expect(call.signal.reason).toMatchObject({ code: "unavailable" });
 });
