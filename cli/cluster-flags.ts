@@ -63,7 +63,12 @@ export function addClusterFlags(command: Command): Command {
     .addOption(capacity.argParser(integerIn(1, 65_536)).conflicts(["memory", "workerMemory"]))
     .option("--replicas <n>", "spare copies of each worker's experts on other workers", integerIn(0, MAX_REPLICAS))
     .option("--replan", "choose afresh, even if that moves experts which workers already have")
-    .option("--wire <mode>", "exact (the same bits as one machine) or fast", oneOf(WIRE_MODES), "fast")
+    .option(
+      "--wire <mode>",
+      "exact gives the same bits on any cluster or budget; fast may round differently, even on one machine",
+      oneOf(WIRE_MODES),
+      "fast",
+    )
     .option("--ctx <n>", "the context's length in tokens", integerIn(1, 2 ** 24))
     .option("--threads <n>", "CPU threads for computing, on the coordinator and each local worker", integerIn(1, 1024))
     .option("--backend <name>", `${BACKEND_CHOICES.join(", ")} (default: auto)`, oneOf(BACKEND_CHOICES));

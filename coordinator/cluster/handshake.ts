@@ -7,8 +7,8 @@ import { clientCredentials } from "../../proto/credentials.js";
 import { type Hello, NodeService } from "../../proto/services.js";
 import { checkCompatible, PROTOCOL } from "../../proto/version.js";
 
-/** Long enough for a name look-up, TLS and one lost packet; short enough to wait for on every run. */
-export const HANDSHAKE_TIMEOUT_MS = 4000;
+/** Long enough for a name look-up, TLS and one lost packet; short enough that a frozen worker costs a run under 3 s. */
+export const HANDSHAKE_TIMEOUT_MS = 2700;
 
 export type Service<C extends Client> = new (
   address: string,

@@ -56,5 +56,6 @@ export function judge(subject: string, measure: Measure, estimate: Estimate | un
     max === undefined ? [] : `at most ${format(max)}`,
   ];
   const needs = `needs ${bounds.flat().join(" and ")}${source ? ` (${source})` : ""}`;
-  return { verdict, text: `${subject} is ${format(value)}${timed ? ` (${interval})` : ""}; ${needs}` };
+  const advice = verdict === "inconclusive" && timed ? "; more repeats would narrow it" : "";
+  return { verdict, text: `${subject} is ${format(value)}${timed ? ` (${interval})` : ""}; ${needs}${advice}` };
 }

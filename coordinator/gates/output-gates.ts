@@ -134,7 +134,10 @@ export function judgeGreedy(results: Trial[], reference: string): Judged {
     const text = `${label}: ${describeDivergence(divergence)}${nearTie ? ", a near-tie between chips" : ""}`;
     return attributed(trial, { verdict: nearTie ? "inconclusive" : "fail", text });
   });
-  return { findings, summary: `the same ${results[0]?.tokens} tokens as ${reference}, in all ${results.length} loads` };
+  return {
+    findings,
+    summary: `the same ${results[0]?.tokens} tokens as ${reference}, in all ${results.length} loads with --wire exact`,
+  };
 }
 
 export async function fastGate(trials: Trials, subject: Subject, limits: Limits<"fast">): Promise<Judged> {

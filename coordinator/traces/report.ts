@@ -86,7 +86,7 @@ export function simulationTable({ results }: Simulation, byFamily: boolean): Tab
     speedOf(figures),
   ];
   const hits = ["hits", "resident", "prefetched", "late"];
-  const costs = ["loads/tok", "read/tok", "stall ms", ...(hasWorkers ? ["network ms"] : []), "tok/s"];
+  const costs = ["loads/tok", "read/tok", "stall ms/tok", ...(hasWorkers ? ["network ms/tok"] : []), "decode tok/s"];
   return {
     kind: "table",
     header: [...settings.map(([name]) => name), ...(byFamily ? ["family"] : []), ...hits, ...costs],

@@ -7,7 +7,10 @@ type Facts = Omit<StageResult, "explanation">;
 
 function coverage({ candidates, trials, pruned, untried }: Facts): string {
   const passed = trials.filter(({ shortfalls }) => shortfalls.length === 0).length;
-  const left = untried > 0 ? ` The time ran out with ${untried} left: the same command goes on from there.` : "";
+  const left =
+    untried > 0
+      ? ` The time ran out with ${untried} left, as no further trial would fit: the same command goes on from there.`
+      : "";
   const counts = `${sum(pruned.map(({ count }) => count))} were ruled out without a run, ${trials.length} were run`;
   return `Of ${candidates} candidates, ${counts}, and ${passed} met the floor.${left}`;
 }

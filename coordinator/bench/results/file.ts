@@ -47,7 +47,7 @@ export function parseResults(text: string, path: string): ResultRecord[] {
     RECORD_START.startsWith(text.slice(0, RECORD_START.length)) && parseJson(lines[0] ?? "") === undefined;
   if (records.length === 0 && damaged.length > 0 && !cutAtOnce) {
     throw new TitanError("invalid_input", `${path} is not a results file`, {
-      hint: "Name a file that `titan bench` or `titan gate` wrote, or for new results another path.",
+      hint: "To read results, name a file that Titan wrote. To write new ones, name another path.",
     });
   }
   if (damaged.length > 0) {

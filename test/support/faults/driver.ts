@@ -68,7 +68,9 @@ export async function* runFaults(seeds, placement = "striped") {
   const network = await createNetwork({ hosts: 3, link: true, lifetimeMs: LIFETIME_MS });
   try {
     const { coordinator, hosts } = network;
-    const path = await generatedModel("olmoe", { layers: 8 });
+    // Quantised kernels round their input, which turns the low bits of a rebuilt cache into other routes.
+    const unquantised = placement === "stages" && { expertType: "f32", denseType: "f32" };
+    const path = await generatedModel("olmoe", { layers: 8, ...unquantised });
     await coordinator.titan(["init", ...hosts.map(({ name }) => name)]);
     const victims = [];
     for (const host of hosts) victims.push(await victimOn(host));
