@@ -10,6 +10,8 @@ export const USUAL_CHUNK = 512;
 const CHUNKS = [2048, 1024, USUAL_CHUNK, 256, 128, 64, 32];
 /** Node, the libraries, the vocabulary and the readers' buffers. */
 const PROCESS_BYTES = 110 * MiB;
+/** gRPC, and what a deploy leaves behind. */
+const LINK_BYTES = 50 * MiB;
 /** With a budget that the user has set, all else but dense weights and KV stays within this. */
 const ALLOWANCE_BYTES = 300e6;
 /** A layer's results, one row for each pair, must fit half a gRPC message. */
@@ -35,6 +37,7 @@ export interface AdmissionRequest {
   machineBytes: number;
   /** Whether the user set the expert budget, and so counts on the process staying near it. */
   budgeted: boolean;
+  hasWorkers?: boolean;
   predict(chunkTokens: number): Promise<MemoryUse>;
 }
 
@@ -49,9 +52,14 @@ export function chunkChoices(layout: ModelLayout, longestTokens: number, mayGrow
   return choices.length > 0 ? choices : CHUNKS.slice(-1);
 }
 
-/** Beside llama.cpp's activations, the engine copies a layer's rows and keeps scratch for up to 512 pairs. */
-export function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number): number {
-  return PROCESS_BYTES + use.activationBytes + 2 * (chunkTokens + 512) * layout.width * 4;
+/**
+ * Beside llama.cpp's activations, the engine copies a layer's rows and keeps scratch for up to 512 pairs.
+ * With workers, frames and replies also wait for the garbage collector.
+ */
+export function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, hasWorkers = false): number {
+  const rowBytes = layout.width * 4;
+  const wireBytes = hasWorkers ? LINK_BYTES + 8 * chunkTokens * rowBytes : 0;
+  return PROCESS_BYTES + use.activationBytes + 2 * (chunkTokens + 512) * rowBytes + wireBytes;
 }
 
 export function machineBytes(device: Device, memory: SystemMemory = systemMemory()): number {
@@ -82,7 +90,7 @@ export async function admit(request: AdmissionRequest): Promise<Admission> {
       ...use,
       chunkTokens,
       expertBytes,
-      peakBytes: fixedBytes + workingBytes(layout, use, chunkTokens),
+      peakBytes: fixedBytes + workingBytes(layout, use, chunkTokens, request.hasWorkers),
       ceilingBytes: Math.min(request.machineBytes, budgeted && !last ? fixedBytes + ALLOWANCE_BYTES : Infinity),
     };
     if (admission.peakBytes <= admission.ceilingBytes) return admission;

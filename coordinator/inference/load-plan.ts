@@ -95,7 +95,8 @@ export async function planLoad(
   const freeBytes = machineBytes(device);
   const usual = contextOf(layout, options, options.chunk ?? USUAL_CHUNK);
   const use = await predictMemory(layout, probe, usual, freeBytes);
-  const reservedBytes = use.denseBytes + use.kvBytes + workingBytes(layout, use, usual.chunkTokens);
+  const reservedBytes =
+    use.denseBytes + use.kvBytes + workingBytes(layout, use, usual.chunkTokens, cluster.workers.length > 0);
 
   let foundCuts: Promise<Cuts> | undefined;
   const cuts = (): Promise<Cuts> => {
@@ -125,6 +126,7 @@ export async function planLoad(
     // Stock llama.cpp maps its experts, and the system drops them at will.
     expertBytes: wholeBytes + (shardedLayers.length > 0 ? (placement?.nodes[0]?.arenaBytes ?? 0) : 0),
     machineBytes: freeBytes,
+    hasWorkers: placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0) ?? false,
     budgeted: !exact && !isAutoBudget(options),
     predict: async (chunk) =>
       chunk === USUAL_CHUNK ? use : predictMemory(layout, probe, contextOf(layout, options, chunk), freeBytes),

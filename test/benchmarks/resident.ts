@@ -1,4 +1,4 @@
-// What Titan costs when nothing is read from disk: npx tsx test/benchmarks/resident.ts [MODEL] [ROUNDS] [THREADS]
+// What Titan costs when nothing is read from disk: npx tsx test/benchmarks/resident.ts [MODEL] [ROUNDS] [THREADS] [ARMS]
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -23,17 +23,19 @@ writeFileSync(
   file,
   JSON.stringify({ version: 1, layers: layers.map(({ index }) => ({ layer: index, experts: { "local-1": "all" } })) }),
 );
-const models = {
-  stock: await loadSettled(path, { stock: true, threads }),
-  auto: await loadSettled(path, { threads }),
-  slots: await loadSettled(path, { threads, capacity: layers[0].expertCount }),
-  remote: await loadSettled(path, {
-    localWorkers: 1,
-    threads,
-    placement: { file },
-    memory: { kind: "share", share: 0.1 },
-  }),
+const SETTINGS = {
+  stock: { stock: true },
+  auto: {},
+  slots: { capacity: layers[0].expertCount },
+  remote: { localWorkers: 1, placement: { file }, memory: { kind: "share", share: 0.1 } },
 };
+const names = ["stock", ...(process.argv[5] ?? "auto,slots,remote").split(",")];
+const models = {};
+for (const name of names) {
+  const startMs = performance.now();
+  models[name] = await loadSettled(path, { threads, ...SETTINGS[name] });
+  console.error(`${name} loaded in ${((performance.now() - startMs) / 1000).toFixed(1)} s`);
+}
 rmSync(folder, { recursive: true });
 
 const arm = (model) => async () => ({
@@ -62,9 +64,11 @@ const rows = Object.entries(results).map(([name, runs]) => [
 ]);
 console.table(Object.fromEntries(rows));
 const perLayer = (ms) => ms / DECODED / layers.length;
-for (const name of ["slots", "remote"]) {
+for (const name of ["slots", "remote"].filter((one) => one in results)) {
   const added = results[name].map(({ decode }, round) => perLayer(decode.ms - results.stock[round].decode.ms));
   console.log(`ms added to a layer of decoding, ${name}: ${spread(added, 3)}`);
 }
-const trips = results.remote.map(({ decode }) => perLayer(decode.servingMs - decode.nodes[1].computeMs));
-console.log(`ms of a remote layer outside the worker's kernel: ${spread(trips, 3)}`);
+if (results.remote) {
+  const trips = results.remote.map(({ decode }) => perLayer(decode.servingMs - decode.nodes[1].computeMs));
+  console.log(`ms of a remote layer outside the worker's kernel: ${spread(trips, 3)}`);
+}

@@ -32,7 +32,11 @@ try {
   const common = { threads: 1, ctx: CONTEXT, backend: "cpu", sequences: 4 };
   const servers = [{ machine: host, endpoint: `${host.address}:50071`, blocks: half }];
   const contenders = {
-    stages: await titanContender(coordinator, path, { ...common, cluster: "cluster.yaml", placement: { file } }),
+    stages: await titanContender(coordinator, path, {
+      ...common,
+      cluster: join(coordinator.titanHome, "cluster.yaml"),
+      placement: { file },
+    }),
     rpc: await peerContender(coordinator, path, { ...common, servers }),
     "one node": await titanContender(coordinator, path, common),
   };

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "base/align.h"
 #include "base/error.h"
 
 namespace titan {
@@ -29,5 +30,16 @@ class Pages {
   void* data_;
   size_t bytes_;
 };
+
+/// Moves memory that is already filled onto huge pages, where Linux can (6.1 and later).
+inline void gatherIntoHugePages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+  constexpr size_t kHugeBytes = 2 << 20;
+  size_t start = alignUp(reinterpret_cast<size_t>(data), kHugeBytes), end = reinterpret_cast<size_t>(data) + bytes;
+  if (end >= start + kHugeBytes)
+    madvise(reinterpret_cast<void*>(start), (end - start) / kHugeBytes * kHugeBytes, kCollapse);
+#endif
+}
 
 }  // namespace titan

@@ -1,9 +1,13 @@
 #include "model/model.h"
 
+#include <set>
+
 #include "backend/devices.h"
 #include "backend/ggml-log.h"
+#include "base/pages.h"
 #include "common.h"
 #include "llama-ext.h"
+#include "model/absent-buffer.h"
 
 /// Exported by llama.cpp, but declared only in a private header.
 const std::vector<std::pair<std::string, ggml_tensor*>>& llama_internal_get_tensor_map(const llama_model* model);
@@ -22,6 +26,17 @@ llama_model_ptr loadWeights(const ModelOptions& options, const llama_model_param
   for (const std::string& path : options.paths) paths.push_back(path.c_str());
   return llama_model_ptr(paths.size() == 1 ? llama_model_load_from_file(paths[0], params)
                                            : llama_model_load_from_splits(paths.data(), paths.size(), params));
+}
+
+/// A mapped file gets large pages from the page cache, and weights that were read would be slower without them.
+void useHugePages(const llama_model* model) {
+  std::set<ggml_backend_buffer_t> buffers;
+  for (const auto& [name, tensor] : llama_internal_get_tensor_map(model)) {
+    if (tensor->buffer && tensor->name[0] != kSkipMark) buffers.insert(tensor->buffer);
+  }
+  for (ggml_backend_buffer_t buffer : buffers) {
+    gatherIntoHugePages(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
+  }
 }
 
 }  // namespace
@@ -56,6 +71,7 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
   if (!model_)
     throw Error("unsupported", "llama.cpp cannot load ", options.stored ? "this stage" : options.paths.at(0), ": ",
                 errors);
+  if (options.weights == Weights::Locked && isCpu(device_)) useHugePages(get());
 }
 
 llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
