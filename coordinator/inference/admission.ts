@@ -10,8 +10,8 @@ export const USUAL_CHUNK = 512;
 const CHUNKS = [2048, 1024, USUAL_CHUNK, 256, 128, 64, 32];
 /** Node, the libraries, the vocabulary and the readers' buffers. */
 const PROCESS_BYTES = 110 * MiB;
-/** gRPC, and what a deploy leaves behind. */
-const LINK_BYTES = 50 * MiB;
+/** gRPC, its buffers, and what a deploy leaves behind. */
+const LINK_BYTES = 100 * MiB;
 /** With a budget that the user has set, all else but dense weights and KV stays within this. */
 const ALLOWANCE_BYTES = 300e6;
 /** A layer's results, one row for each pair, must fit half a gRPC message. */
