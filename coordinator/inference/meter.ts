@@ -1,6 +1,6 @@
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
-import type { ExpertLayer } from "../models/layout.js";
+import { type ExpertLayer, layersIn } from "../models/layout.js";
 import type { BlockRange } from "../models/outline.js";
 import { layerBytes, sum } from "../placement/facts.js";
 import type { ExpertLink } from "./expert-link.js";
@@ -39,11 +39,7 @@ export class Meter {
   }
 
   addStageBatch(node: number, { first, end }: BlockRange, entries: StepEntry[]): void {
-    this.#addRows(
-      node,
-      this.#plan.layout.layers.filter(({ index }) => index >= first && index < end),
-      entries,
-    );
+    this.#addRows(node, layersIn(this.#plan.layout, { first, end }), entries);
   }
 
   #addRows(node: number, layers: ExpertLayer[], entries: StepEntry[]): void {

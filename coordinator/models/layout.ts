@@ -71,3 +71,8 @@ export interface ModelLayout {
   /** Only the layers that have routed experts and that inference runs. */
   layers: ExpertLayer[];
 }
+
+/** The expert layers from block `first` up to, but without, block `end`. */
+export function layersIn(layout: ModelLayout, { first, end }: { first: number; end: number }): ExpertLayer[] {
+  return layout.layers.filter(({ index }) => index >= first && index < end);
+}

@@ -1,4 +1,4 @@
-import type { ModelLayout } from "../models/layout.js";
+import { layersIn, type ModelLayout } from "../models/layout.js";
 import { layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
 import { minimumArenaBytes } from "./minimum-arena.js";
 import type { Stage } from "./placement.js";
@@ -68,7 +68,7 @@ export function stageBudget(problem: StageProblem): StageBudget {
 
 /** A stage as a model of its own. Only the coordinator's has the head. */
 export function stageLayout(layout: ModelLayout, { node, first, end }: Stage): ModelLayout {
-  const layers = layout.layers.filter(({ index }) => index >= first && index < end);
+  const layers = layersIn(layout, { first, end });
   const blockDenseBytes = layout.blockDenseBytes.slice(first, end);
   const outputBytes = node === 0 ? layout.outputBytes : 0;
   return {

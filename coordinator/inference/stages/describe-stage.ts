@@ -3,7 +3,7 @@ import type { Stage } from "../../../proto/generated/titan/v1/Stage.js";
 import { ModelReader } from "../../cluster/transfer/model-reader.js";
 import { hashPieces } from "../../cluster/transfer/piece-hashes.js";
 import { tensorPieces } from "../../cluster/transfer/pieces.js";
-import type { Matrix } from "../../models/layout.js";
+import { layersIn, type Matrix } from "../../models/layout.js";
 import type { BlockRange, ModelOutline } from "../../models/outline.js";
 import { sum } from "../../placement/facts.js";
 import type { LoadPlan } from "../load-plan.js";
@@ -36,7 +36,7 @@ export async function describeStage(
     if (!matrix || !tensor || tensorPieces(tensor).length > 1) return null;
     return { ...matrix, hash: hashAt.get(`${matrix.file}:${matrix.offset}`) as string };
   };
-  const layers = layout.layers.filter(({ index }) => index >= first && index < end);
+  const layers = layersIn(layout, { first, end });
   return {
     first,
     end,

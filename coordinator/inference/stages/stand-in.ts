@@ -2,6 +2,7 @@ import { addon } from "../../../native/addon.js";
 import type { Engine, StepEntry } from "../../../native/engine.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
 import { applyChange, type SequenceChange, type StageRange } from "../../../native/stage.js";
+import { layersIn } from "../../models/layout.js";
 import { layerBytes, sum } from "../../placement/facts.js";
 import { minimumArenaBytes } from "../../placement/minimum-arena.js";
 import type { LoadPlan } from "../load-plan.js";
@@ -11,7 +12,7 @@ import type { Stage } from "./stage.js";
 
 /** Experts stream through the smallest cache, or with an `auto` budget through half of what is free. */
 function arenaBytes({ layout, options, admission }: LoadPlan, range: StageRange): number {
-  const layers = layout.layers.filter(({ index }) => index >= range.first && index < range.end);
+  const layers = layersIn(layout, range);
   const fixedBytes = ((admission.denseBytes + admission.kvBytes) * (range.end - range.first)) / layout.blockCount;
   const spareBytes = isAutoBudget(options)
     ? (autoBudgetBytes(addon().describeDevice(options.backend ?? "auto")) - fixedBytes) / 2
@@ -25,9 +26,9 @@ export class StandIn implements Stage {
   readonly #engine: Engine = addon().createEngine({ send: () => {}, cancel: () => {} });
 
   async load(plan: LoadPlan, range: StageRange): Promise<void> {
-    const layers = plan.layout.layers
-      .filter(({ index }) => index >= range.first && index < range.end)
-      .map((layer) => shardedLayer(layer, [...Array(layer.expertCount).keys()]));
+    const layers = layersIn(plan.layout, range).map((layer) =>
+      shardedLayer(layer, [...Array(layer.expertCount).keys()]),
+    );
     const options = engineOptions(plan, layers, arenaBytes(plan, range));
     await this.#engine.load({ ...options, cache: { ...options.cache, capacity: 0 }, nodeCount: 1, stage: range });
   }
