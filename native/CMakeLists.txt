@@ -10,6 +10,13 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_FLAGS_RELEASE "-O3")
 find_package(Threads REQUIRED)
 
+# `npm run sanitize` sets this to address or thread.
+set(SANITIZE "$ENV{TITAN_SANITIZE}" CACHE STRING "")
+if(SANITIZE)
+  string(REPLACE address address,undefined,float-cast-overflow checks ${SANITIZE})
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS -fsanitize=${checks}")
+endif()
+
 # build-tools/main.ts supplies LLAMA_SOURCE (headers only), LLAMA_LIBRARIES, NODE_ADDON_API and RUNTIME_DIR.
 file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS engine/*/*.cpp)
 if(APPLE)

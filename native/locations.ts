@@ -8,7 +8,8 @@ export const LLAMA_RELEASE = "v0.4.0";
 /** Nodes must agree on this: block descriptions use ggml's own type and activation numbers. */
 export const ENGINE_BUILD = `llama.cpp-${LLAMA_RELEASE}/1`;
 
-export const buildDir: string = join(packageRoot, "native", "build");
+/** A sanitizer's build has a folder of its own: see docs/testing.md. */
+export const buildDir: string = join(packageRoot, "native", "build", process.env.TITAN_SANITIZE ?? "");
 
 /** The addon and every library that it loads. The folder is relocatable. */
 export const runtimeDir: string = join(buildDir, "runtime");
