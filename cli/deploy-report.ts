@@ -1,6 +1,7 @@
 import type { Cluster } from "../coordinator/cluster/connect.js";
 import type { Deployed } from "../coordinator/cluster/sync-cluster.js";
 import type { TitanError } from "../core/errors.js";
+import { withHint } from "../core/errors.js";
 import { formatBytes } from "../core/units.js";
 import { formatTable, printable } from "./output.js";
 
@@ -78,8 +79,8 @@ export function formatDeploy(nodes: NodeReport[], dryRun: boolean): string {
 }
 
 export function formatFailures(nodes: NodeReport[]): string {
-  const lines = nodes.flatMap(({ error }) =>
-    error ? [`error: ${error.message}`, ...(error.hint ? [`  hint: ${error.hint}`] : [])] : [],
-  );
-  return lines.map((line) => `${printable(line)}\n`).join("");
+  return nodes
+    .flatMap(({ error }) => error ?? [])
+    .map(({ message, hint }) => `error: ${withHint(printable(message), hint && printable(hint))}\n`)
+    .join("");
 }

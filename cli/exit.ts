@@ -1,5 +1,5 @@
 import { CommanderError } from "commander";
-import { errnoOf, TitanError, toTitanError } from "../core/errors.js";
+import { errnoOf, TitanError, toTitanError, withHint } from "../core/errors.js";
 import { log } from "../core/log.js";
 
 function report(thrown: unknown): number {
@@ -7,7 +7,7 @@ function report(thrown: unknown): number {
   const error = toTitanError(thrown);
   log.debug({ err: error.cause ?? error }, "details");
   if (error.code !== "cancelled") {
-    process.stderr.write(`error: ${error.message}\n${error.hint ? `  hint: ${error.hint}\n` : ""}`);
+    process.stderr.write(`error: ${withHint(error.message, error.hint)}\n`);
   }
   return error.exitCode;
 }

@@ -1,4 +1,4 @@
-import type { TitanError } from "../core/errors.js";
+import { type TitanError, withHint } from "../core/errors.js";
 import { printable } from "./output.js";
 
 export function errorJson(error: TitanError | undefined): object | null {
@@ -9,8 +9,9 @@ export function errorJson(error: TitanError | undefined): object | null {
 export function reportFailures(nodes: readonly { name: string; error?: TitanError | undefined }[]): void {
   for (const { name, error } of nodes) {
     if (!error) continue;
-    process.stderr.write(`error: ${printable(`${name}: ${error.message}`)}\n`);
-    if (error.hint) process.stderr.write(`  hint: ${printable(error.hint)}\n`);
+    process.stderr.write(
+      `error: ${withHint(printable(`${name}: ${error.message}`), error.hint && printable(error.hint))}\n`,
+    );
     process.exitCode = 1;
   }
 }

@@ -54,6 +54,11 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** A message as people read it, with the hint on a line of its own. */
+export function withHint(message: string, hint: string | null | undefined): string {
+  return hint ? `${message}\n  hint: ${hint}` : message;
+}
+
 /** The `code` of a system error, such as `ENOENT`. */
 export function errnoOf(error: unknown): string | undefined {
   const code = (error as { code?: unknown } | null)?.code;

@@ -1,5 +1,6 @@
 import { TitanError } from "../core/errors.js";
 import { asExpertHash, type ExpertHash } from "../core/ids.js";
+import { sum } from "../core/sum.js";
 import { formatBytes, GiB, KiB, MiB } from "../core/units.js";
 
 /** A page of Apple silicon, and a multiple of every disk's block: a part can be read straight into GPU memory. */
@@ -15,12 +16,12 @@ export interface RecordHeader {
   partBytes: number[];
 }
 
-export const sumOf = (values: readonly number[]): number => values.reduce((sum, value) => sum + value, 0);
+export { sum as sumOf };
 
 export const padded = (bytes: number): number => Math.ceil(bytes / PART_ALIGNMENT) * PART_ALIGNMENT;
 
 /** What a record takes on disk. */
-export const recordBytes = (partBytes: readonly number[]): number => sumOf(partBytes.map(padded));
+export const recordBytes = (partBytes: readonly number[]): number => sum(partBytes.map(padded));
 
 /** For a header that came over the wire. */
 export function checkHeader({ hash, partBytes }: { hash: string; partBytes: number[] }): RecordHeader {

@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { Conversation } from "../../coordinator/inference/conversation.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import { runRecord } from "../../coordinator/inference/run-record.js";
-import { TitanError, toTitanError } from "../../core/errors.js";
+import { TitanError, toTitanError, withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
@@ -44,7 +44,7 @@ async function converse(model: LoadedModel, flags: Flags, signal: AbortSignal): 
       // On a terminal, one failed turn must not cost the conversation.
       if (!typed || signal.aborted) throw thrown;
       const { code, message, hint } = toTitanError(thrown);
-      if (code !== "cancelled") log.error(`${message}${hint ? `\n  hint: ${hint}` : ""}`);
+      if (code !== "cancelled") log.error(withHint(message, hint));
     } finally {
       answering = undefined;
     }

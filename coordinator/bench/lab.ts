@@ -1,3 +1,4 @@
+import { withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { OnProgress } from "../../core/progress.js";
 import type { Cluster } from "../cluster/connect.js";
@@ -30,7 +31,7 @@ export class Lab {
   constructor(cluster: Cluster, options: LabOptions) {
     this.cluster = cluster;
     this.options = options;
-    for (const { error } of cluster.absent) log.warn(`${error.message}${error.hint ? `\n  hint: ${error.hint}` : ""}`);
+    for (const { error } of cluster.absent) log.warn(withHint(error.message, error.hint));
   }
 
   async model(spec: string = this.options.model): Promise<BenchModel> {

@@ -1,9 +1,10 @@
 import type { OnProgress } from "../../core/progress.js";
+import { sum } from "../../core/sum.js";
 import { MiB } from "../../core/units.js";
 import { unary } from "../../proto/calls.js";
 import type { PruneResponse__Output as Pruned } from "../../proto/generated/titan/v1/PruneResponse.js";
 import type { WantResponse__Output as Wanted } from "../../proto/generated/titan/v1/WantResponse.js";
-import { recordBytes, sumOf } from "../../proto/record.js";
+import { recordBytes } from "../../proto/record.js";
 import { checkRoom, type Room } from "../../proto/room.js";
 import { StoreService, type StoreServiceClient } from "../../proto/services.js";
 import type { ModelLayout } from "../models/layout.js";
@@ -56,7 +57,7 @@ function* batches(records: HashedPiece[], maxBytes: number): Generator<HashedPie
   let start = 0;
   let bytes = 0;
   for (const [index, record] of records.entries()) {
-    bytes += sumOf(record.partBytes);
+    bytes += sum(record.partBytes);
     if (bytes < maxBytes && index + 1 - start < BATCH.records && index + 1 < records.length) continue;
     yield records.slice(start, index + 1);
     [start, bytes] = [index + 1, 0];
@@ -82,7 +83,7 @@ async function askWanted(job: Job, records: HashedPiece[]): Promise<{ missing: H
   return found;
 }
 
-const diskBytes = (records: HashedPiece[]): number => sumOf(records.map(({ partBytes }) => recordBytes(partBytes)));
+const diskBytes = (records: HashedPiece[]): number => sum(records.map(({ partBytes }) => recordBytes(partBytes)));
 
 /** What the worker would check on receiving `missing`, had it pruned `freedBytes`. */
 async function rehearse(

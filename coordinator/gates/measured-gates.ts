@@ -1,3 +1,4 @@
+import { sum } from "../../core/sum.js";
 import { formatBytes } from "../../core/units.js";
 import { estimateOf, groupBy, METRICS, type Metric, ratioOf, soundRuns } from "../bench/results/metrics.js";
 import type { Finding, NodeRecord, Run } from "../bench/results/records.js";
@@ -121,9 +122,7 @@ function slowestWorker(runs: Run[]): { name: string; text: string } | undefined 
   }));
   const name = spent.sort((a, b) => b.ms - a.ms)[0]?.name;
   const share = mean(
-    runs.map(
-      ({ token_time: split }) => (split?.network_wait_ms ?? 0) / Object.values(split ?? {}).reduce((a, b) => a + b, 0),
-    ),
+    runs.map(({ token_time: split }) => (split?.network_wait_ms ?? 0) / sum(Object.values(split ?? {}))),
   );
   return name === undefined
     ? undefined

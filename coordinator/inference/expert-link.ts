@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { isErrorCode, TitanError, toTitanError } from "../../core/errors.js";
+import { isErrorCode, TitanError, toTitanError, withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { OnProgress } from "../../core/progress.js";
 import { type Counters, countersSince, countersThen, makeCounters } from "../../native/expert-cache.js";
@@ -18,7 +18,7 @@ const MAX_RETRY_MS = 2000;
 const REFUSED_RETRY_MS = 15_000;
 
 /** A call was withdrawn, the context is full, or an idle stage has given its memory back. */
-export const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
+const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
 
 export type LinkState =
   | { kind: "joining" }
@@ -150,7 +150,7 @@ export class ExpertLink {
   #lose(cause: TitanError): void {
     if (this.state.kind !== "lost" && !this.#closing.signal.aborted) {
       this.losses++;
-      log.warn(`${cause.message}; going on without it${cause.hint ? `\n  hint: ${cause.hint}` : ""}`);
+      log.warn(withHint(`${cause.message}; going on without it`, cause.hint));
     }
     this.state = { kind: "lost", cause };
     this.resident.clear();

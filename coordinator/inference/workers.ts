@@ -1,4 +1,4 @@
-import { TitanError } from "../../core/errors.js";
+import { TitanError, withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { type Cluster, connectCluster } from "../cluster/connect.js";
 import type { LoadOptions } from "./options.js";
@@ -27,7 +27,7 @@ export async function reachWorkers(options: LoadOptions): Promise<Cluster> {
   const [first, ...rest] = cluster.absent;
   const fatal = needed && cluster.workers.length === 0 ? first : undefined;
   for (const { error } of fatal ? rest : cluster.absent) {
-    log.warn(`${error.message}${fatal ? "" : "; going on without it"}${error.hint ? `\n  hint: ${error.hint}` : ""}`);
+    log.warn(withHint(`${error.message}${fatal ? "" : "; going on without it"}`, error.hint));
   }
   if (!fatal) return cluster;
   await cluster.close();

@@ -1,3 +1,4 @@
+import { sum } from "../../core/sum.js";
 import type { ExpertLayer, ModelLayout } from "../models/layout.js";
 
 /** How fast a node is. Its link is the one to the coordinator. */
@@ -63,6 +64,6 @@ export const ASSUMED_RATES: Rates = {
   roundTripMs: 0.8,
 };
 
-export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
+export { sum };
 
 export const layerBytes = (layer: ExpertLayer): number => layer.expertCount * layer.bytesPerExpert;

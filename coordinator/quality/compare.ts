@@ -1,7 +1,7 @@
 import { log } from "../../core/log.js";
+import { sum } from "../../core/sum.js";
 import { type SnakeCased, snakeCased } from "../inference/run-record.js";
 import type { ModelLayout } from "../models/layout.js";
-import { sum } from "../placement/facts.js";
 import { type NodeCost, nodeCosts, timeFloorsMs, weightBytesPerToken } from "./cost.js";
 import { checkHasTasks, describeFloor, type QualityFloor, shortfallsOf } from "./floor.js";
 import { measureQuality, type Quality } from "./measure.js";

@@ -1,8 +1,9 @@
+import { sum } from "../../core/sum.js";
 import { COORDINATOR_NAME } from "../cluster/config.js";
 import { measureLocal } from "../cluster/measure.js";
 import type { LoadPlan } from "../inference/load-plan.js";
 import type { ModelLayout } from "../models/layout.js";
-import { ASSUMED_RATES, type Rates, sum } from "../placement/facts.js";
+import { ASSUMED_RATES, type Rates } from "../placement/facts.js";
 import type { Decoding } from "./measure.js";
 
 /** What one node reads to decode one token, and how fast it reads. */

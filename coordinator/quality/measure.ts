@@ -1,6 +1,6 @@
+import { sum } from "../../core/sum.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import type { Usage } from "../inference/usage.js";
-import { sum } from "../placement/facts.js";
 import type { Distribution } from "./distribution.js";
 import { forceWindow } from "./forcing.js";
 import type { Reference } from "./reference.js";

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { log } from "../../core/log.js";
 import { titanHome } from "../../core/paths.js";
+import { sum } from "../../core/sum.js";
 import { formatBytes } from "../../core/units.js";
 import { addon } from "../../native/addon.js";
 import type { Vocabulary } from "../../native/engine.js";
@@ -9,7 +10,6 @@ import { JsonCache } from "../cluster/json-cache.js";
 import { withProbe } from "../inference/model-file.js";
 import { makePrompt } from "../inference/prompt.js";
 import { checkDiskSpace } from "../models/disk-space.js";
-import { sum } from "../placement/facts.js";
 import type { Corpus } from "./corpus.js";
 import { forceWindow } from "./forcing.js";
 import { hashOf, modelHash } from "./model-identity.js";

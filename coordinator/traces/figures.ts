@@ -1,6 +1,6 @@
+import { sum } from "../../core/sum.js";
 import type { Counters } from "../../native/expert-cache.js";
 import type { Tally } from "../../native/simulator.js";
-import { sum } from "../placement/facts.js";
 
 export interface Phases {
   prefill: Tally;

@@ -1,9 +1,9 @@
+import { sum } from "../../core/sum.js";
 import { loadModel } from "../inference/load.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import type { LoadOptions } from "../inference/options.js";
 import { type NodeUsage, timeSplit, usageSince } from "../inference/usage.js";
 import type { ModelLayout } from "../models/layout.js";
-import { sum } from "../placement/facts.js";
 import { scatter } from "../placement/scatter.js";
 import { type Compute, denseBytesPerLayer, type Storage } from "./speeds.js";
 import { shapeOf } from "./trace.js";

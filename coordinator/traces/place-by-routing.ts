@@ -1,8 +1,9 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/sum.js";
 import type { ModelLayout } from "../models/layout.js";
 import { assemble } from "../placement/assemble.js";
 import { PLANNED_KINDS } from "../placement/candidates.js";
-import { type Problem, sum } from "../placement/facts.js";
+import type { Problem } from "../placement/facts.js";
 import type { PlacedModel, PlaceOptions } from "../placement/place-model.js";
 import type { Placement } from "../placement/placement.js";
 import { dependsOnSpeed, leftOutOf, type Plan, planPlacement, TOLERANCE } from "../placement/plan-placement.js";

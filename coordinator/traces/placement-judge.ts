@@ -1,9 +1,10 @@
+import { sum } from "../../core/sum.js";
 import { addon } from "../../native/addon.js";
 import type { Counters } from "../../native/expert-cache.js";
 import type { NativeTrace, Tally } from "../../native/simulator.js";
 import { DEFAULT_READERS } from "../inference/options.js";
 import type { Prediction } from "../placement/cost-model.js";
-import { layerBytes, type Problem, sum } from "../placement/facts.js";
+import { layerBytes, type Problem } from "../placement/facts.js";
 import { minimumArenaBytes } from "../placement/minimum-arena.js";
 import type { Placement } from "../placement/placement.js";
 import { figuresOf } from "./figures.js";

@@ -1,9 +1,10 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/sum.js";
 import { type Budget, budgetBytes } from "../../core/units.js";
 import { ggmlType } from "../models/gguf/ggml-types.js";
 import type { ModelLayout } from "../models/layout.js";
 import type { PlannedKind } from "../placement/candidates.js";
-import { ASSUMED_RATES, layerBytes, type NodeFacts, sum, type WireMode } from "../placement/facts.js";
+import { ASSUMED_RATES, layerBytes, type NodeFacts, type WireMode } from "../placement/facts.js";
 import type { Placement } from "../placement/placement.js";
 import { planPlacement } from "../placement/plan-placement.js";
 import { PRESET_EXPERT_BYTES } from "./speeds.js";

@@ -1,5 +1,5 @@
+import { sum } from "../../core/sum.js";
 import { NO_EXPERT } from "../../native/routing.js";
-import { sum } from "../placement/facts.js";
 import { familiesOf, type Trace, tokenCount } from "./trace.js";
 
 /** docs/traces.md defines them. All run from 0 to 1, and are null where the trace is too short to say. */

@@ -1,11 +1,12 @@
 import { availableParallelism } from "node:os";
 import { mapConcurrently } from "../../core/concurrently.js";
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/sum.js";
 import { formatBytes } from "../../core/units.js";
 import { addon } from "../../native/addon.js";
 import { POLICIES } from "../../native/expert-cache.js";
 import type { PredictorSpec } from "../../native/routing.js";
-import { sum, type WireMode } from "../placement/facts.js";
+import type { WireMode } from "../placement/facts.js";
 import { type Figures, figuresOf, type Outcome, outcomeOf } from "./figures.js";
 import type { Speeds } from "./measure-speeds.js";
 import { scenarioOf } from "./scenario.js";

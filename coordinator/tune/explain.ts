@@ -1,5 +1,5 @@
+import { sum } from "../../core/sum.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
-import { sum } from "../placement/facts.js";
 import { formatNumber, formatPercent } from "../report/document.js";
 import type { FreshRecord, StageResult } from "./result.js";
 

@@ -1,10 +1,11 @@
 import { toTitanError } from "../../core/errors.js";
+import { sum } from "../../core/sum.js";
 import type { Cluster } from "../cluster/connect.js";
 import { DEFAULT_CONTEXT_TOKENS } from "../inference/load-plan.js";
 import type { LoadOptions } from "../inference/options.js";
 import { reachWorkers } from "../inference/workers.js";
 import type { ModelLayout } from "../models/layout.js";
-import { layerBytes, sum } from "../placement/facts.js";
+import { layerBytes } from "../placement/facts.js";
 import { placeModel } from "../placement/place-model.js";
 import type { Objectives } from "./pareto.js";
 import type { Stage } from "./stage.js";

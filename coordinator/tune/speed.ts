@@ -1,11 +1,11 @@
 import { mapConcurrently } from "../../core/concurrently.js";
+import { sum } from "../../core/sum.js";
 import { KiB } from "../../core/units.js";
 import { loadModel } from "../inference/load.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import type { LoadOptions } from "../inference/options.js";
 import type { Prompt } from "../inference/prompt.js";
 import type { ModelLayout } from "../models/layout.js";
-import { sum } from "../placement/facts.js";
 import { Scheduler } from "../scheduling/scheduler.js";
 import type { Objectives } from "./pareto.js";
 

@@ -1,13 +1,13 @@
 #include "bindings.h"
 #include "calls.h"
-#include "disk/page-cache.h"
 #include "disk/read-rate.h"
+#include "disk/uncached.h"
 
 namespace titan::addon {
 namespace {
 
 Napi::Value uncache(const Napi::CallbackInfo& info) {
-  disk::uncache(info[0].As<Napi::Number>().Int32Value());
+  titan::uncache(info[0].As<Napi::Number>().Int32Value());
   return info.Env().Undefined();
 }
 

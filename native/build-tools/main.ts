@@ -1,7 +1,7 @@
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
 import { dirname, join } from "node:path";
-import { toTitanError } from "../../core/errors.js";
+import { toTitanError, withHint } from "../../core/errors.js";
 import { packageRoot } from "../../core/paths.js";
 import { buildDir, runtimeDir } from "../locations.js";
 import { installGpuLibraries } from "./gpu-libraries.js";
@@ -23,11 +23,11 @@ try {
     require.resolve("cmake-js/bin/cmake-js"),
     "compile",
     ...["--directory", join(packageRoot, "native"), "--out", join(buildDir, "cmake")],
-    ...["--log-level", "error", "--parallel", String(availableParallelism())],
+    ...["--log-level", "error", "--parallel", process.env.CMAKE_BUILD_PARALLEL_LEVEL || String(availableParallelism())],
     ...Object.entries(variables).map(([name, value]) => `--CD${name}=${value}`),
   ]);
 } catch (thrown) {
   const error = toTitanError(thrown);
-  process.stderr.write(`error: ${error.message}\n${error.hint ? `  hint: ${error.hint}\n` : ""}`);
+  process.stderr.write(`error: ${withHint(error.message, error.hint)}\n`);
   process.exitCode = 1;
 }

@@ -1,22 +1,17 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { startTitan } from "../support/cli.js";
+import { until as poll } from "../support/network/tools.js";
 import { scratchDir } from "../support/scratch.js";
 
 /** ChatML with reasoning and tools, which the generated models' own template lacks. */
 export const TOOL_TEMPLATE = fileURLToPath(new URL("tool-template.jinja", import.meta.url));
 
-export async function until(what, check, timeoutMs = 60_000) {
-  for (const endMs = performance.now() + timeoutMs; performance.now() < endMs; await sleep(10)) {
-    const value = await check();
-    if (value) return value;
-  }
-  throw new Error(`gave up waiting for ${what}`);
-}
+/** A server under load may take a minute. */
+export const until = (what, check, timeoutMs = 60_000) => poll(what, check, timeoutMs);
 
 /** The line of JSON that a started `titan serve` or `titan worker` prints once it is ready. */
 export async function readyLine({ child, output }) {

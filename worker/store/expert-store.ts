@@ -4,7 +4,8 @@ import { dirname, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { errnoOf, TitanError } from "../../core/errors.js";
 import { asExpertHash } from "../../core/ids.js";
-import { type RecordHeader, recordBytes, sumOf } from "../../proto/record.js";
+import { sum } from "../../core/sum.js";
+import { type RecordHeader, recordBytes } from "../../proto/record.js";
 import { ensureStoreFormat } from "./format.js";
 import { Inventory } from "./inventory.js";
 import { ownedName, sweepOwned } from "./owned-files.js";
@@ -140,7 +141,7 @@ export class ExpertStore {
 
   async size(): Promise<{ records: number; bytes: number }> {
     const records = await this.#inventory.list();
-    return { records: records.length, bytes: sumOf(records.map(({ bytes }) => bytes)) };
+    return { records: records.length, bytes: sum(records.map(({ bytes }) => bytes)) };
   }
 
   async freeDiskBytes(): Promise<number> {

@@ -2,7 +2,7 @@ import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { identityOf } from "../../core/file-identity.js";
-import { sumOf } from "../../proto/record.js";
+import { sum } from "../../core/sum.js";
 import type { Manifest } from "./model-manifest.js";
 
 const DRAFT = /^\.(.*)\.[0-9a-f]{16}\.partial$/s;
@@ -11,7 +11,7 @@ const RECEIPT = /^\.(.*\.gguf)\.json$/is;
 /** What the files take on disk. A draft has holes, which take nothing. */
 export async function allocatedBytes(paths: readonly string[]): Promise<number> {
   const infos = await Promise.all(paths.map((path) => stat(path).catch(() => undefined)));
-  return sumOf(infos.map((info) => (info ? Math.min(info.size, info.blocks * 512) : 0)));
+  return sum(infos.map((info) => (info ? Math.min(info.size, info.blocks * 512) : 0)));
 }
 
 /** Where whole models are kept. Beside each file is a hidden receipt, and while it arrives a hidden draft. */

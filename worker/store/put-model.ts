@@ -1,9 +1,10 @@
 import { rename, stat } from "node:fs/promises";
 import { mapConcurrently } from "../../core/concurrently.js";
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/sum.js";
 import type { Model__Output as Model } from "../../proto/generated/titan/v1/Model.js";
 import type { PutModelResponse } from "../../proto/generated/titan/v1/PutModelResponse.js";
-import { recordsAtOnce, sumOf } from "../../proto/record.js";
+import { recordsAtOnce } from "../../proto/record.js";
 import { checkReceived, type ExpertStore } from "./expert-store.js";
 import { allocatedBytes, type ModelFolder } from "./model-folder.js";
 import { checkManifest, type Manifest, type Piece } from "./model-manifest.js";
@@ -35,7 +36,7 @@ async function lacking(
   let checkedBytes = 0;
   const found = await mapConcurrently(pieces, recordsAtOnce(pieces, 4), async (piece) => {
     const present = await has(piece);
-    checkedBytes += sumOf(piece.partBytes);
+    checkedBytes += sum(piece.partBytes);
     exchange.send({ checkedBytes });
     return present;
   });
@@ -108,7 +109,7 @@ export async function putModel({ store, models, space }: Disk, model: Model, exc
     await store.prepare();
     if (!model.dryRun) await models.removeStaleDrafts(manifest);
     const sizes = manifest.files.map(({ bytes }) => bytes);
-    const neededBytes = Math.max(0, sumOf(sizes) - (await allocatedBytes(drafts)));
+    const neededBytes = Math.max(0, sum(sizes) - (await allocatedBytes(drafts)));
     claim = await space.claim(neededBytes, model.diskLimitBytes, await allocatedBytes(paths));
     await (model.dryRun ? draft.openToRead(drafts) : draft.openToWrite(drafts));
     const missing = await lacking(manifest.pieces, exchange, async (piece) => {

@@ -1,5 +1,6 @@
 import { TitanError } from "../../core/errors.js";
-import { checkHeader, partsOf, type RecordHeader, recordBytes, recordsAtOnce, sumOf } from "../../proto/record.js";
+import { sum } from "../../core/sum.js";
+import { checkHeader, partsOf, type RecordHeader, recordBytes, recordsAtOnce } from "../../proto/record.js";
 
 /** Enough to hide the wait for each sync behind the next records' arrival. */
 const WRITES_AT_ONCE = 8;
@@ -59,7 +60,7 @@ export async function receiveRecords(messages: AsyncIterable<RecordMessage>, rec
       const write: Promise<void> = receiver
         .write(header, record)
         .then(() => {
-          storedBytes += sumOf(header.partBytes);
+          storedBytes += sum(header.partBytes);
           receiver.onStored(storedBytes);
         })
         .catch((error: unknown) => void failures.push(error))

@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { sum } from "../../../core/sum.js";
 import { KiB } from "../../../core/units.js";
 import { COUNTER_NAMES, makeCounters } from "../../../native/expert-cache.js";
 import { systemMemory } from "../../../native/memory.js";
@@ -7,7 +8,6 @@ import type { WorkerHandle } from "../../cluster/connect.js";
 import type { LoadedModel } from "../../inference/loaded-model.js";
 import { snakeCased } from "../../inference/run-record.js";
 import { hitRate, type NodeUsage, timeSplit, type Usage } from "../../inference/usage.js";
-import { sum } from "../../placement/facts.js";
 import type { Hardware, Measurement, NodeRecord } from "../results/records.js";
 
 export function hardwareOf({ hostname, os, arch, device, threads, totalMemoryBytes }: Hello): Hardware {

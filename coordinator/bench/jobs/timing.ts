@@ -1,3 +1,4 @@
+import { sum } from "../../../core/sum.js";
 import type { Message } from "../../inference/prompt.js";
 import type { Measurement } from "../results/records.js";
 import { percentile } from "../results/statistics.js";
@@ -29,8 +30,6 @@ export const UNSEEN = {
   nodes: [],
 } satisfies Partial<Measurement>;
 
-const total = (values: number[]): number => values.reduce((sum, value) => sum + value, 0);
-
 /**
  * With several requests, the time to the first token is their median and the rates are their totals: prefill until
  * the last of them has its first token, and decode from then on.
@@ -48,9 +47,9 @@ export function timingOf(answers: Answer[]): Omit<Timing, "turn" | "prompt"> {
   );
   const gap = (share: number): number | null => (gaps.length > 0 ? percentile(gaps, share) : null);
   const counted = answers.every(({ promptTokens }) => promptTokens !== undefined);
-  const promptTokens = total(answers.map((answer) => answer.promptTokens ?? 0));
-  const cachedTokens = total(answers.map((answer) => answer.cachedTokens));
-  const generatedTokens = total(answers.map((answer) => answer.generatedTokens));
+  const promptTokens = sum(answers.map((answer) => answer.promptTokens ?? 0));
+  const cachedTokens = sum(answers.map((answer) => answer.cachedTokens));
+  const generatedTokens = sum(answers.map((answer) => answer.generatedTokens));
   return {
     text: answers[0]?.text ?? "",
     prompt_tokens: counted ? promptTokens : null,
@@ -58,7 +57,7 @@ export function timingOf(answers: Answer[]): Omit<Timing, "turn" | "prompt"> {
     generated_tokens: generatedTokens,
     ttft_ms: percentile(firsts, 0.5),
     prompt_tps: counted ? (1000 * (promptTokens - cachedTokens)) / prefillMs : null,
-    gen_tps: decodeMs > 0 ? (1000 * total(decoded)) / decodeMs : null,
+    gen_tps: decodeMs > 0 ? (1000 * sum(decoded)) / decodeMs : null,
     itl_p50_ms: gap(0.5),
     itl_p95_ms: gap(0.95),
     itl_p99_ms: gap(0.99),

@@ -1,3 +1,5 @@
+import { sum } from "../../../core/sum.js";
+
 /** A value with its 95% confidence interval. From a single sample, the interval is endless. */
 export interface Estimate {
   value: number;
@@ -14,7 +16,7 @@ function critical(freedom: number): number {
 }
 
 export function mean(values: readonly number[]): number {
-  return values.reduce((sum, value) => sum + value, 0) / values.length;
+  return sum(values) / values.length;
 }
 
 /** `share` runs from 0 to 1. Interpolates between neighbours. */
@@ -33,7 +35,7 @@ function varianceOfMean(values: readonly number[]): number {
 function around(value: number, samples: readonly (readonly number[])[]): Estimate {
   if (samples.some(({ length }) => length < 2)) return { value, low: -Infinity, high: Infinity };
   const variances = samples.map(varianceOfMean);
-  const variance = variances.reduce((sum, part) => sum + part, 0);
+  const variance = sum(variances);
   // Welch and Satterthwaite's degrees of freedom.
   const weights = samples.reduce((sum, { length }, at) => sum + (variances[at] as number) ** 2 / (length - 1), 0);
   const margin = variance > 0 ? critical(variance ** 2 / weights) * Math.sqrt(variance) : 0;

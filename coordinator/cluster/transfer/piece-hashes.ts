@@ -3,8 +3,9 @@ import { z } from "zod";
 import { mapConcurrently } from "../../../core/concurrently.js";
 import type { ExpertHash } from "../../../core/ids.js";
 import type { OnProgress } from "../../../core/progress.js";
+import { sum } from "../../../core/sum.js";
 import { addon } from "../../../native/addon.js";
-import { partsOf, type RecordHeader, recordBytes, recordsAtOnce, sumOf } from "../../../proto/record.js";
+import { partsOf, type RecordHeader, recordBytes, recordsAtOnce } from "../../../proto/record.js";
 import { JsonCache } from "../json-cache.js";
 import { oneAtATime } from "../one-at-a-time.js";
 import type { ModelReader } from "./model-reader.js";
@@ -63,7 +64,7 @@ async function compute(
     await reader.read(piece.spans, parts);
     into[keyOf(piece)] = await addon().hashParts(parts);
     spare.push(buffer);
-    progress.doneBytes += sumOf(piece.partBytes);
+    progress.doneBytes += sum(piece.partBytes);
     options.onProgress?.({ ...progress });
   });
 }

@@ -1,8 +1,8 @@
 import { basename } from "node:path";
 import { TitanError } from "../../../core/errors.js";
 import type { Span } from "../../../core/spans.js";
+import { sum } from "../../../core/sum.js";
 import { MiB } from "../../../core/units.js";
-import { sumOf } from "../../../proto/record.js";
 import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 
 /** Small enough that a change or a broken transfer costs little. */
@@ -58,8 +58,7 @@ export function allPieces(layout: ModelLayout): Piece[] {
   return [...between, ...experts];
 }
 
-export const payloadBytes = (pieces: readonly Piece[]): number =>
-  sumOf(pieces.map(({ partBytes }) => sumOf(partBytes)));
+export const payloadBytes = (pieces: readonly Piece[]): number => sum(pieces.map(({ partBytes }) => sum(partBytes)));
 
 /** What the model's files are called on a worker that has all of it. */
 export function shippedNames(layout: ModelLayout): string[] {

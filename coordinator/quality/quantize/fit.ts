@@ -1,8 +1,9 @@
 import { TitanError } from "../../../core/errors.js";
+import { sum } from "../../../core/sum.js";
 import { formatBytes } from "../../../core/units.js";
 import type { Cluster } from "../../cluster/connect.js";
 import type { ModelLayout } from "../../models/layout.js";
-import { type NodeFacts, sum } from "../../placement/facts.js";
+import type { NodeFacts } from "../../placement/facts.js";
 import { type PlaceOptions, placeModel } from "../../placement/place-model.js";
 import { planPlacement } from "../../placement/plan-placement.js";
 import type { Rule } from "./plan.js";

@@ -2,13 +2,13 @@ import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { errnoOf, messageOf, TitanError } from "../../../core/errors.js";
 import type { OnProgress } from "../../../core/progress.js";
+import { sum } from "../../../core/sum.js";
 import { requantize } from "../../../native/requantize.js";
 import { defaultThreads } from "../../../native/threads.js";
 import { ModelReader } from "../../cluster/transfer/model-reader.js";
 import { checkDiskSpace } from "../../models/disk-space.js";
 import { tensorBytes } from "../../models/gguf/ggml-types.js";
 import { writeGguf } from "../../models/gguf/writer.js";
-import { sum } from "../../placement/facts.js";
 import { ImportanceMatrix } from "./importance.js";
 import type { SourceModel, Variant, VariantTensor } from "./variant.js";
 

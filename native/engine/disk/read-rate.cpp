@@ -1,5 +1,6 @@
 #include "disk/read-rate.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,7 +15,7 @@
 
 #include "base/error.h"
 #include "base/pages.h"
-#include "disk/page-cache.h"
+#include "disk/uncached.h"
 
 namespace titan::disk {
 namespace {
@@ -38,10 +39,11 @@ double measureReadRate(const std::string& path, double maxMs) {
   // The same kind of memory as slots, since the size of its pages changes the rate.
   Pages buffers(kReaders * kBlockBytes);
   std::memset(buffers.data(), 1, buffers.size());
-  int fd = openPastCache(path);
+  int fd = openUncached(path.c_str());
+  if (fd < 0) fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (fd < 0) throw Error("not_found", "cannot open ", path, ": ", std::strerror(errno));
   auto offsets = scatteredOffsets(std::max<off_t>(0, lseek(fd, 0, SEEK_END)));
-  for (auto offset : offsets) evict(fd, offset, kBlockBytes);
+  for (auto offset : offsets) evictFromPageCache(fd, off_t(offset), kBlockBytes);
 
   using Clock = std::chrono::steady_clock;
   auto start = Clock::now();
