@@ -1,5 +1,6 @@
 # The machines that Titan may use. With no workers, it runs on this one alone.
-# `titan init` writes this file for you; docs/cluster-file.md lists every key.
+# An example: once you fill it in, commands in this folder read it. Until then they read ~/.titan/cluster.yaml,
+# which `titan init` writes. docs/cluster-file.md lists every key.
 version: 1
 
 coordinator:

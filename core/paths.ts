@@ -8,6 +8,9 @@ const parent = dirname(dirname(fileURLToPath(import.meta.url)));
 /** The folder with Titan's package.json, whether this file runs from the source tree or from dist/. */
 export const packageRoot: string = existsSync(join(parent, "package.json")) ? parent : dirname(parent);
 
+/** A working tree with the sources, as opposed to an installed package or a worker's copy. */
+export const isCheckout: boolean = existsSync(join(packageRoot, "tsconfig.json"));
+
 /** The script that `titan` runs, for starting child processes. */
 export const cliScript: string = join(packageRoot, "dist", "cli", "main.js");
 

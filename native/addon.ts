@@ -4,7 +4,7 @@ import { messageOf, TitanError } from "../core/errors.js";
 import type { ExpertHash } from "../core/ids.js";
 import { log } from "../core/log.js";
 import type { Carrier, Engine, ModelOptions, Probe } from "./engine.js";
-import { runtimeDir } from "./locations.js";
+import { isEngineBuilt, runtimeDir } from "./locations.js";
 import type { Share } from "./share.js";
 import type { Simulator } from "./simulator.js";
 import type { StoredRows } from "./stored-rows.js";
@@ -57,9 +57,9 @@ export function addon(): Addon {
   try {
     loaded = createRequire(import.meta.url)(path) as Addon;
   } catch (cause) {
-    const reason = messageOf(cause).split("\n")[0];
+    const reason = isEngineBuilt() ? messageOf(cause).split("\n")[0] : "it is not built yet";
     throw new TitanError("unavailable", `no usable engine for ${process.platform}-${process.arch}: ${reason}`, {
-      hint: "Run `npm run build` in Titan's folder. On a worker, run `titan up` from the coordinator.",
+      hint: "Run `titan build`. On a worker, run `titan up` from the coordinator.",
       cause,
     });
   }

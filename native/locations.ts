@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { packageRoot } from "../core/paths.js";
 
@@ -13,3 +14,8 @@ export const buildDir: string = join(packageRoot, "native", "build", process.env
 
 /** The addon and every library that it loads. The folder is relocatable. */
 export const runtimeDir: string = join(buildDir, "runtime");
+
+/** False after an install whose scripts did not run. */
+export function isEngineBuilt(): boolean {
+  return existsSync(join(runtimeDir, "titan.node"));
+}

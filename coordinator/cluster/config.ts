@@ -1,8 +1,8 @@
-import { existsSync } from "node:fs";
-import { resolve } from "node:path";
+import { existsSync, readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { TitanError } from "../../core/errors.js";
 import { nearest, sameName } from "../../core/nearest.js";
-import { expandHome, titanHome } from "../../core/paths.js";
+import { expandHome, packageRoot, titanHome } from "../../core/paths.js";
 import { loadYamlFile, parseYaml } from "../../core/yaml-file.js";
 import { type CoordinatorConfig, clusterSchema, type WorkerConfig } from "./config-schema.js";
 
@@ -17,10 +17,16 @@ export interface ClusterConfig {
 
 const FORMAT = { what: "cluster file", version: 1, schema: clusterSchema };
 
+/** The example in a checkout. Until someone fills it in, it hides no other file, and `init` leaves it alone. */
+function isBlankExample(path: string): boolean {
+  if (path !== join(packageRoot, "cluster.yaml")) return false;
+  return readFileSync(path, "utf8").replace(/#.*|\s/g, "") === "version:1coordinator:memory:autoworkers:";
+}
+
 /** `file` if given, else ./cluster.yaml, else TITAN_HOME/cluster.yaml, else none. */
 export function findClusterFile(file?: string): string | undefined {
   if (file !== undefined) return resolve(expandHome(file));
-  return [resolve("cluster.yaml"), titanHome("cluster.yaml")].find((path) => existsSync(path));
+  return [resolve("cluster.yaml"), titanHome("cluster.yaml")].find((path) => existsSync(path) && !isBlankExample(path));
 }
 
 /** Undefined when no file is named and there is no default one: Titan then runs on one machine. */

@@ -2,9 +2,9 @@ import { createHash } from "node:crypto";
 import { basename, dirname } from "node:path";
 import { packageRoot } from "../../core/paths.js";
 import { runtimeDir } from "../../native/locations.js";
-import { engineFiles, moduleFiles, programFiles } from "./file-lists.js";
+import { engineFiles, moduleSources, programFiles } from "./file-lists.js";
 import { portableNode } from "./node-binary.js";
-import { describePart, type Part } from "./part.js";
+import { describeFiles, type Part, type Sources, within } from "./part.js";
 
 /** All that one machine runs, with its keys and settings. An equal id means that nothing needs to change. */
 export interface Release {
@@ -23,18 +23,18 @@ export class Bundle {
     const parts = {
       node: await this.#part("node", async () => {
         const path = await portableNode();
-        return [dirname(path), [basename(path)]];
+        return within(dirname(path), [basename(path)]);
       }),
-      modules: await this.#part("modules", async () => [packageRoot, moduleFiles()]),
-      engine: await this.#part(["engine", ...engine.gpus].join("+"), async () => [runtimeDir, engine.files]),
-      program: await this.#part("program", async () => [packageRoot, programFiles()]),
+      modules: await this.#part("modules", async () => moduleSources()),
+      engine: await this.#part(["engine", ...engine.gpus].join("+"), async () => within(runtimeDir, engine.files)),
+      program: await this.#part("program", async () => within(packageRoot, programFiles())),
     };
     const content = JSON.stringify([Object.values(parts).map(({ id }) => id), files]);
     return { id: createHash("sha256").update(content).digest("hex").slice(0, 16), parts, files };
   }
 
-  #part(name: string, list: () => Promise<[folder: string, files: string[]]>): Promise<Part> {
-    const part = this.#parts.get(name) ?? list().then(([folder, files]) => describePart(name, folder, files));
+  #part(name: string, list: () => Promise<Sources>): Promise<Part> {
+    const part = this.#parts.get(name) ?? list().then((sources) => describeFiles(name, sources));
     this.#parts.set(name, part);
     return part;
   }

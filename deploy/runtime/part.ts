@@ -1,9 +1,10 @@
 import { spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
-import { createReadStream, existsSync, readFileSync, statSync } from "node:fs";
-import { readdir, readFile, rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { createReadStream, existsSync, mkdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { createGzip } from "node:zlib";
 import { writeAtomically, writeFileAtomic } from "../../core/atomic-file.js";
@@ -24,12 +25,16 @@ export interface Part {
   archive(): Promise<string>;
 }
 
+/** Each file's path within a part, and where it is on this machine. */
+export type Sources = Iterable<readonly [file: string, source: string]>;
+
+export const within = (folder: string, files: string[]): Sources => files.map((file) => [file, resolve(folder, file)]);
+
 const cacheDir = (name: string): string => titanHome("cache", "runtime", name);
 
-async function hashFiles(folder: string, files: string[]): Promise<string> {
+async function hashFiles(sources: Sources): Promise<string> {
   const hash = createHash("sha256");
-  for (const file of files) {
-    const path = join(folder, file);
+  for (const [file, path] of sources) {
     const { size } = statSync(path);
     hash.update(`${file}\0${size}\0`);
     if (size < MiB) hash.update(readFileSync(path));
@@ -39,9 +44,7 @@ async function hashFiles(folder: string, files: string[]): Promise<string> {
 }
 
 /** The fastest level halves the bytes. Higher ones cost more time than a LAN would save. */
-async function pack(name: string, id: string, folder: string, files: string[]): Promise<string> {
-  const path = join(cacheDir(name), `${id}.tar.gz`);
-  if (existsSync(path)) return path;
+async function writeArchive(path: string, folder: string, files: string[]): Promise<void> {
   await writeAtomically(path, async (file) => {
     const tar = spawn("tar", ["-chf", "-", "--no-xattrs", "--null", "-T", "-"], {
       cwd: folder,
@@ -52,26 +55,46 @@ async function pack(name: string, id: string, folder: string, files: string[]): 
     const written = writeFile(file, tar.stdout.pipe(createGzip({ level: 1, chunkSize: MiB })));
     const [[code], errors] = await Promise.all([once(tar, "close"), text(tar.stderr), written]);
     if (code === 0) return;
-    throw new TitanError("unavailable", `could not pack ${folder}: ${errors.trim()}`, {
+    throw new TitanError("unavailable", `could not pack Titan: ${errors.trim()}`, {
       hint: "If a build was running, let it finish. Then run the command again.",
     });
   });
+}
+
+/** The files are gathered as links, which tar follows. */
+async function pack(name: string, id: string, sources: Sources): Promise<string> {
+  const path = join(cacheDir(name), `${id}.tar.gz`);
+  if (existsSync(path)) return path;
+  const links = await mkdtemp(join(tmpdir(), "titan-part-"));
+  try {
+    for (const [file, source] of sources) {
+      mkdirSync(dirname(join(links, file)), { recursive: true });
+      symlinkSync(source, join(links, file));
+    }
+    await writeArchive(
+      path,
+      links,
+      Array.from(sources, ([file]) => file),
+    );
+  } finally {
+    await rm(links, { recursive: true, force: true });
+  }
   const stale = (await readdir(cacheDir(name))).filter((file) => file.endsWith(".tar.gz") && !file.startsWith(id));
   await Promise.all(stale.map((file) => rm(join(cacheDir(name), file), { force: true })));
   return path;
 }
 
 /** Files are read only if one's size or time has changed since the last call. */
-export async function describePart(name: string, folder: string, paths: string[]): Promise<Part> {
-  const files = paths.toSorted();
-  const stats = files.map((file) => statSync(join(folder, file)));
-  const listing = JSON.stringify([folder, files, stats.map(({ size, mtimeMs }) => [size, mtimeMs])]);
+export async function describeFiles(name: string, sources: Sources): Promise<Part> {
+  const files = [...sources].sort(([a], [b]) => (a < b ? -1 : 1));
+  const stats = files.map(([, source]) => statSync(source));
+  const listing = JSON.stringify([files, stats.map(({ size, mtimeMs }) => [size, mtimeMs])]);
   const stamp = `${CACHE_VERSION} ${createHash("sha256").update(listing).digest("hex")} `;
   const notePath = join(cacheDir(name), "hash");
   const note = await readFile(notePath, "utf8").catch(() => "");
   let hash = note.startsWith(stamp) ? /^\w{16}$/.exec(note.slice(stamp.length))?.[0] : undefined;
   if (!hash) {
-    hash = await hashFiles(folder, files);
+    hash = await hashFiles(files);
     await writeFileAtomic(notePath, stamp + hash);
   }
   const id = `${name}-${hash}`;
@@ -79,6 +102,10 @@ export async function describePart(name: string, folder: string, paths: string[]
   return {
     id,
     bytes: stats.reduce((sum, { size }) => sum + size, 0),
-    archive: () => (archive ??= pack(name, id, folder, files)),
+    archive: () => (archive ??= pack(name, id, files)),
   };
+}
+
+export function describePart(name: string, folder: string, paths: string[]): Promise<Part> {
+  return describeFiles(name, within(folder, paths));
 }

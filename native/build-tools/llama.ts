@@ -1,15 +1,18 @@
 import { copyFileSync, existsSync, mkdirSync, readdirSync, renameSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { TitanError } from "../../core/errors.js";
 import { runtimeDir } from "../locations.js";
 import { takeFromPackage } from "./npm-package.js";
 import { runTool } from "./tool.js";
 
-const FLAVOURS: Record<string, string> = {
-  "darwin-arm64": "mac-arm64-metal",
-  "linux-x64": "linux-x64",
-  "linux-arm64": "linux-arm64",
+/** Fetched, and not optional dependencies: npm would install the arm64 package on x64 too, and each would be there twice. */
+const FLAVOURS: Record<string, { name: string; sha256: string }> = {
+  "darwin-arm64": {
+    name: "mac-arm64-metal",
+    sha256: "cd11a52fab1935fde5abd221b5ecf8167686b45e386b6a02df49cb9b2814e9d6",
+  },
+  "linux-x64": { name: "linux-x64", sha256: "4b5b65a8b2611d8af94349b02d815c0f424a30a0a19aef2be5db25ecfef6730f" },
+  "linux-arm64": { name: "linux-arm64", sha256: "2c4271d060429701d27c7b0fd5ba8e83b37d36c427faf97d54d003d5d73b62dd" },
 };
 
 /** The source of the prebuilt libraries, for its headers. */
@@ -32,22 +35,22 @@ export function installLibrary(source: string, name: string = basename(source)):
   return target;
 }
 
+function lacksGlibc(): boolean {
+  if (process.platform !== "linux") return false;
+  const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
+  return header.glibcVersionRuntime === undefined;
+}
+
 function prebuiltDir(): string {
-  const machine = `${process.platform}-${process.arch}`;
+  const machine = `${process.platform}-${process.arch}${lacksGlibc() ? " without glibc" : ""}`;
   const flavour = FLAVOURS[machine];
   if (!flavour) {
     throw new TitanError("unsupported", `Titan has no engine for ${machine}`, {
-      hint: "Use macOS 14 or later on Apple silicon, with an arm64 Node, or Linux on x64 or arm64.",
+      hint: "Use macOS 14 or later on Apple silicon, with an arm64 Node, or Linux with glibc on x64 or arm64.",
     });
   }
-  try {
-    return fileURLToPath(new URL(`../bins/${flavour}`, import.meta.resolve(`@node-llama-cpp/${flavour}`)));
-  } catch (cause) {
-    throw new TitanError("not_found", `the package @node-llama-cpp/${flavour} is not installed`, {
-      hint: "Run `npm ci --include=optional`.",
-      cause,
-    });
-  }
+  const { name, sha256 } = flavour;
+  return takeFromPackage({ name: `@node-llama-cpp/${name}`, sha256, member: `bins/${name}` });
 }
 
 /** Installs this platform's libraries, and returns those to link. Back ends are loaded at run time instead. */

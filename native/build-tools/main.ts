@@ -1,33 +1,10 @@
-import { createRequire } from "node:module";
-import { availableParallelism } from "node:os";
-import { dirname, join } from "node:path";
-import { toTitanError, withHint } from "../../core/errors.js";
-import { packageRoot } from "../../core/paths.js";
-import { buildDir, runtimeDir } from "../locations.js";
-import { installGpuLibraries } from "./gpu-libraries.js";
-import { installLibraries, llamaSource } from "./llama.js";
-import { runTool } from "./tool.js";
-
-const require = createRequire(import.meta.url);
+import { toTitanError } from "../../core/errors.js";
+import { buildEngine } from "./build.js";
 
 try {
-  const libraries = installLibraries();
-  installGpuLibraries();
-  const variables = {
-    LLAMA_SOURCE: llamaSource(),
-    LLAMA_LIBRARIES: libraries.join(";"),
-    NODE_ADDON_API: dirname(require.resolve("node-addon-api")),
-    RUNTIME_DIR: runtimeDir,
-  };
-  runTool(process.execPath, [
-    require.resolve("cmake-js/bin/cmake-js"),
-    "compile",
-    ...["--directory", join(packageRoot, "native"), "--out", join(buildDir, "cmake")],
-    ...["--log-level", "error", "--parallel", process.env.CMAKE_BUILD_PARALLEL_LEVEL || String(availableParallelism())],
-    ...Object.entries(variables).map(([name, value]) => `--CD${name}=${value}`),
-  ]);
+  buildEngine();
 } catch (thrown) {
   const error = toTitanError(thrown);
-  process.stderr.write(`error: ${withHint(error.message, error.hint)}\n`);
+  process.stderr.write(`error: ${error.message}\n${error.hint ? `  hint: ${error.hint}\n` : ""}`);
   process.exitCode = 1;
 }

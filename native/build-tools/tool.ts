@@ -9,6 +9,6 @@ export function runTool(command: string, args: string[], cwd?: string): string {
   if (result.status === 0) return result.stdout;
   const output = result.error?.message ?? `${result.stdout}${result.stderr}`;
   throw new TitanError("internal", `${command} ${args[0]} failed:\n${output}`, {
-    hint: "Fix the cause above and run `npm run build`. Delete native/build to start afresh.",
+    hint: "Fix the cause above and build again: `titan build`, or in a checkout `npm run build`.",
   });
 }

@@ -1,7 +1,7 @@
 import { BaseSequencer } from "vitest/node";
 
 /** These take a minute or more. Started last, one would leave the other core idle. */
-const SLOW = ["inference/real-model", "inference/vulkan", "deploy/cluster", "inference/failover"];
+const SLOW = ["inference/real-model", "inference/vulkan", "deploy/cluster", "inference/failover", "package/install"];
 
 export default class SlowFirst extends BaseSequencer {
   async sort(files) {
