@@ -1,7 +1,9 @@
+import { existsSync } from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
 import { type LoadOptions, lossNotice } from "../coordinator/inference/options.js";
 import { looksLikeFile, plainName } from "../coordinator/traces/predictors.js";
 import { log } from "../core/log.js";
+import { expandHome } from "../core/paths.js";
 import { PREDICTORS } from "../native/engine.js";
 import { POLICIES } from "../native/expert-cache.js";
 import { addClusterFlags } from "./cluster-flags.js";
@@ -31,9 +33,10 @@ function warnOfLoss(command: Command): void {
   if (notice) log.warn(notice);
 }
 
-function parseSpeculate(text: string): "off" {
-  if (text.trim().toLowerCase() === "off") return "off";
-  throw new InvalidArgumentError("This version has no speculative decoding. Choose off, or leave the flag out.");
+function parseSpeculate(text: string): LoadOptions["speculate"] {
+  const mode = (["off", "ngram", "auto"] as const).find((known) => known === text.trim().toLowerCase());
+  if (mode || /\.gguf$/i.test(text) || existsSync(expandHome(text))) return mode ?? { file: text };
+  throw new InvalidArgumentError("Choose off or ngram, or name a draft model's GGUF file on this machine.");
 }
 
 /** The flags of every command that runs a model. */
@@ -57,7 +60,11 @@ export function addEngineFlags(command: Command): Command {
       integerIn(1, 256),
     )
     .hook("preAction", warnOfLoss)
-    .option("--speculate <mode>", "speculative decoding: off", parseSpeculate)
+    .option(
+      "--speculate <mode>",
+      "guess tokens and verify several in a step: off, ngram, or a draft model's GGUF (default: ngram in run, chat and serve)",
+      parseSpeculate,
+    )
     .option("--stock", "run plain llama.cpp on this machine, as the reference")
     .option("-y, --yes", "download a large model without asking");
 }

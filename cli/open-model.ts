@@ -21,7 +21,11 @@ export async function withModel<Result>(
   use: (model: LoadedModel) => Promise<Result>,
 ): Promise<Result> {
   const layout = await readLayout(await resolveModelArgument(spec, flags, flags.signal));
-  const model = await loadModel(layout, { ...flags, onProgress: showProgress() }, flags.tailor);
+  const model = await loadModel(
+    layout,
+    { ...flags, speculate: flags.speculate ?? "auto", onProgress: showProgress() },
+    flags.tailor,
+  );
   try {
     announce(model);
     return await use(model);

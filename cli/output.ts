@@ -19,3 +19,7 @@ export function formatTable(header: string[], rows: (string | number)[][]): stri
   const format = (line: string[]): string => line.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  ");
   return lines.map((line) => `${format(line).trimEnd()}\n`).join("");
 }
+
+export function percent(share: number): string {
+  return `${Math.round(100 * share)}%`;
+}

@@ -7,7 +7,7 @@ import { expertsOf } from "../coordinator/placement/placement.js";
 import { formatSpeed } from "../coordinator/placement/reason.js";
 import { formatBlocks } from "../coordinator/placement/stage-file.js";
 import { formatBytes } from "../core/units.js";
-import { formatTable, printable } from "./output.js";
+import { formatTable, percent, printable } from "./output.js";
 
 function predictionJson(prediction: Prediction) {
   return {
@@ -68,7 +68,6 @@ export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Clust
 }
 
 const MARKS = { measured: "", described: "*", assumed: "?" };
-const percent = (share: number): string => `${Math.round(100 * share)}%`;
 const rate = (bytesPerSec: number): string => `${formatBytes(bytesPerSec)}/s`;
 const lines = (texts: string[]): string => texts.map((text) => `${printable(text)}\n`).join("");
 

@@ -1,13 +1,13 @@
 import type { RunRecord } from "../coordinator/inference/run-record.js";
 import { formatBytes, formatDuration } from "../core/units.js";
-import { formatTable } from "./output.js";
-
-const percent = (share: number): string => `${Math.round(100 * share)}%`;
+import { formatTable, percent } from "./output.js";
 
 /** The speeds, and each node's share of the work. */
 export function formatRunSummary(run: RunRecord): string {
   const prompt = `${run.prompt_tokens} prompt tokens in ${formatDuration(run.ttft_ms)} (${run.prompt_tps.toFixed(1)} tok/s)`;
   const answer = `${run.tokens.length} generated${run.gen_tps > 0 ? ` at ${run.gen_tps.toFixed(1)} tok/s` : ""}`;
+  const guesses =
+    run.drafted_tokens > 0 ? ` (${run.accepted_tokens} of ${run.drafted_tokens} drafted tokens accepted)` : "";
   const allRows = run.nodes.reduce((sum, node) => sum + node.expert_rows, 0);
   const table = formatTable(
     ["node", "back end", "share", "expert rows", "hit rate", "disk", "wire", "peak memory"],
@@ -22,5 +22,5 @@ export function formatRunSummary(run: RunRecord): string {
       node.peak_rss_bytes > 0 ? formatBytes(node.peak_rss_bytes) : "-",
     ]),
   );
-  return `${prompt}, ${answer}${run.lossy ? ` (lossy: route bias ${run.route_bias})` : ""}\n${table}`;
+  return `${prompt}, ${answer}${guesses}${run.lossy ? ` (lossy: route bias ${run.route_bias})` : ""}\n${table}`;
 }

@@ -34,6 +34,11 @@ export interface TokenOdds {
   logprob: number;
 }
 
+export interface Drawn {
+  token: number;
+  odds: TokenOdds[];
+}
+
 /** Each list has an item for each entry of a step. */
 export interface Samples {
   /** -1 where none was asked for, or the sampler failed. */
@@ -42,6 +47,8 @@ export interface Samples {
   odds: TokenOdds[][];
   /** Empty, or why the sampler failed. The entry's tokens were computed all the same. */
   failures: string[];
+  /** The drafted tokens that were drawn, which come before `sampled`. */
+  accepted: Drawn[][];
 }
 
 export type ToolChoice = "auto" | "required" | "none";

@@ -73,6 +73,11 @@ export interface StepEntry {
   /** How many of the last tokens need logits. */
   outputs: number;
   sample: boolean;
+  /**
+   * How many of the last tokens are guesses. They need outputs, as does the token before them, where sampling starts.
+   * It goes on while it draws the guesses, and the sequence forgets those that it did not draw.
+   */
+  drafted?: number | undefined;
 }
 
 /** Totals since the load. The lists have an entry for each node. */
@@ -103,6 +108,8 @@ export interface MemoryUse {
 
 /** A model's shapes and vocabulary, without its weights. */
 export interface Probe extends Vocabulary {
+  /** Whether a sequence can forget its last tokens and keep the others. A recurrent state cannot. */
+  rollsBack(): boolean;
   /** What llama.cpp would allocate. */
   predictMemory(context: ContextOptions): Promise<MemoryUse>;
   /** The probe must be on the CPU. */

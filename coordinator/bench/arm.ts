@@ -75,12 +75,15 @@ export function settleArm(spec: ArmSpec, cluster: Cluster, base: LoadOptions, en
   if (url) return { ...settled, leader: undefined, workers: [], options: {} };
   const leader = sameName(name, COORDINATOR_NAME) ? undefined : workerNamed(cluster, name);
   const options = withLeaderDefaults(optionsOf(spec, base, engine), cluster, leader);
-  if (leader && [options.placement, options.predictor].some((choice) => typeof choice === "object")) {
+  if (
+    leader &&
+    [options.placement, options.predictor, options.speculate].some((choice) => typeof choice === "object")
+  ) {
     throw new TitanError(
       "invalid_input",
-      `${leader.name} leads ${spec.label}, and cannot read a plan file or a predictor here`,
+      `${leader.name} leads ${spec.label}, and cannot read a plan file, a predictor or a draft model here`,
       {
-        hint: "Name a kind of placement and a built-in predictor for that arm.",
+        hint: "Name a kind of placement, a built-in predictor and ngram speculation for that arm.",
       },
     );
   }

@@ -76,7 +76,7 @@ export class Timeline {
         ts: slice.ts ?? 0,
         args: levels,
       };
-      return usage.tokens === 1 ? [slice, counter] : [slice];
+      return usage.tokens - usage.accepted === 1 ? [slice, counter] : [slice];
     });
   }
 
@@ -102,9 +102,12 @@ export class Timeline {
   format({ prefill, steps, firstTokenMs }: Generation): string {
     let atMs = this.#tokensMs[0] ?? this.#startMs + firstTokenMs;
     const events = this.#stepEvents("prompt", prefill, this.#startMs, atMs);
-    for (const [at, { usage, elapsedMs }] of steps.entries()) {
-      const endMs = this.#tokensMs[at + 1] ?? atMs + elapsedMs;
-      events.push(...this.#stepEvents(`token ${at + 2}`, usage, atMs, endMs));
+    let count = 1;
+    for (const { usage, elapsedMs, tokens } of steps) {
+      const endMs = this.#tokensMs[count] ?? atMs + elapsedMs;
+      const name = tokens > 1 ? `tokens ${count + 1} to ${count + tokens}` : `token ${count + 1}`;
+      events.push(...this.#stepEvents(name, usage, atMs, endMs));
+      count += tokens;
       atMs = endMs;
     }
     const all = events.concat(this.#callEvents());

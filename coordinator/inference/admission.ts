@@ -33,6 +33,8 @@ export interface AdmissionRequest {
   /** Largest first. */
   chunks: number[];
   expertBytes: number;
+  /** All that a draft model takes. */
+  draftBytes?: number;
   /** What the machine, or its GPU, can give. */
   machineBytes: number;
   /** Whether the user set the expert budget, and so counts on the process staying near it. */
@@ -67,13 +69,14 @@ export function machineBytes(device: Device, memory: SystemMemory = systemMemory
   return device.backend === "cpu" ? memory.availableBytes : Math.min(memory.availableBytes, device.freeBytes);
 }
 
-function refuse({ contextTokens }: AdmissionRequest, smallest: Admission): TitanError {
+function refuse({ contextTokens, draftBytes = 0 }: AdmissionRequest, smallest: Admission): TitanError {
   const { denseBytes, kvBytes, expertBytes, peakBytes, ceilingBytes } = smallest;
   const parts = [
     `dense weights ${formatBytes(denseBytes)}`,
     `KV cache for ${contextTokens} tokens ${formatBytes(kvBytes)}`,
     `experts ${formatBytes(expertBytes)}`,
-    `working memory ${formatBytes(peakBytes - denseBytes - kvBytes - expertBytes)}`,
+    ...(draftBytes > 0 ? [`the draft model ${formatBytes(draftBytes)}`] : []),
+    `working memory ${formatBytes(peakBytes - denseBytes - kvBytes - expertBytes - draftBytes)}`,
   ];
   const message = `this needs ${formatBytes(peakBytes)} (${parts.join(", ")}), and ${formatBytes(ceilingBytes)} is free`;
   return new TitanError("over_budget", message, { hint: "Lower --ctx or --memory, or close other programs." });
@@ -81,10 +84,10 @@ function refuse({ contextTokens }: AdmissionRequest, smallest: Admission): Titan
 
 /** Picks the largest chunk whose peak stays under the ceiling, or refuses with the figures. */
 export async function admit(request: AdmissionRequest): Promise<Admission> {
-  const { layout, chunks, expertBytes, budgeted } = request;
+  const { layout, chunks, expertBytes, draftBytes = 0, budgeted } = request;
   for (const chunkTokens of chunks) {
     const use = await request.predict(chunkTokens);
-    const fixedBytes = use.denseBytes + use.kvBytes + expertBytes;
+    const fixedBytes = use.denseBytes + use.kvBytes + expertBytes + draftBytes;
     const last = chunkTokens === chunks.at(-1);
     const admission = {
       ...use,

@@ -1,4 +1,5 @@
 import type { Sampling } from "../../native/engine.js";
+import { sum } from "../placement/facts.js";
 import type { LoadedModel } from "./loaded-model.js";
 import { checkFits, type Prompt } from "./prompt.js";
 import { TextStream } from "./text-stream.js";
@@ -34,8 +35,8 @@ export interface Generation {
   total: Usage;
   prefill: Usage;
   decode: Usage;
-  /** Each step of decoding, with the time that passed since the one before it. */
-  steps: { elapsedMs: number; usage: Usage }[];
+  /** Each step of decoding, with the time since the one before it, and its tokens: several if guesses were right. */
+  steps: { elapsedMs: number; usage: Usage; tokens: number }[];
 }
 
 const SEQUENCE = 0;
@@ -60,6 +61,39 @@ async function advance(model: LoadedModel, cached: number[], fed: number[], sign
   }
 }
 
+/** One step of decoding. It feeds the last token of `text`, and gives at most `most` further ones. */
+async function decode(
+  model: LoadedModel,
+  cached: number[],
+  text: number[],
+  most: number,
+  signal?: AbortSignal,
+): Promise<number[]> {
+  const answer = { sequence: SEQUENCE, tokens: text };
+  const room = model.plan.context.contextTokens - text.length;
+  const proposal = await model.speculator?.propose({
+    asking: [{ answer, limit: most - 1 }],
+    all: [answer],
+    room,
+    signal,
+  });
+  const draft = proposal?.drafts[0] ?? [];
+  const tokens = [...text.slice(-1), ...draft];
+  const entry = {
+    sequence: SEQUENCE,
+    position: cached.length,
+    tokens,
+    outputs: tokens.length,
+    sample: true,
+    drafted: draft.length,
+  };
+  const result = await model.step([entry], { signal });
+  proposal?.settle(result);
+  const right = result.accepted[0]?.length ?? 0;
+  cached.push(...tokens.slice(0, 1 + right));
+  return [...draft.slice(0, right), result.sampled[0] as number];
+}
+
 /** Answers one prompt, in the model's first sequence. */
 export async function generate(model: LoadedModel, request: GenerateRequest): Promise<Generation> {
   const { prompt, maxTokens = Infinity, cached = [], signal, onText, onToken } = request;
@@ -70,32 +104,39 @@ export async function generate(model: LoadedModel, request: GenerateRequest): Pr
   await keepCommonPrefix(model, cached, prompt.tokens);
   const cachedTokens = cached.length;
   await engine.setSampler(SEQUENCE, request.sampling ?? {}, prompt.tokens);
-  let token = await advance(model, cached, prompt.tokens.slice(cachedTokens), signal);
+  const firstToken = await advance(model, cached, prompt.tokens.slice(cachedTokens), signal);
   const first = { atMs: performance.now(), usage: model.usage() };
 
   const stream = new TextStream([...prompt.stops, ...(request.stops ?? [])]);
   const tokens: number[] = [];
+  const all = [...prompt.tokens];
   const steps: Generation["steps"] = [];
   let text = "";
   const emit = (piece: string): void => {
     text += piece;
     if (piece) onText?.(piece);
   };
-  const take = (): Generation["finish"] | undefined => {
+  const take = (token: number): Generation["finish"] | undefined => {
     if (!request.ignoreEnd && engine.endsGeneration(token)) return "end";
     tokens.push(token);
+    all.push(token);
     emit(stream.push(engine.piece(token)));
     onToken?.(token, tokens.length);
     if (stream.stopped) return "stop";
     if (tokens.length >= maxTokens) return "length";
-    return cached.length >= plan.context.contextTokens ? "context" : undefined;
+    return all.length > plan.context.contextTokens ? "context" : undefined;
   };
   let last = first;
-  let finish = take();
-  for (; !finish; finish = take()) {
-    token = await advance(model, cached, [token], signal);
+  let finish = take(firstToken);
+  while (!finish) {
+    const drawn = await decode(model, cached, all, maxTokens - tokens.length, signal);
     const now = { atMs: performance.now(), usage: model.usage() };
-    steps.push({ elapsedMs: now.atMs - last.atMs, usage: usageSince(now.usage, last.usage) });
+    let taken = 0;
+    for (; !finish && taken < drawn.length; taken++) {
+      if (taken > 0) signal?.throwIfAborted();
+      finish = take(drawn[taken] as number);
+    }
+    steps.push({ elapsedMs: now.atMs - last.atMs, usage: usageSince(now.usage, last.usage), tokens: taken });
     last = now;
   }
   emit(stream.end());
@@ -120,5 +161,5 @@ export function promptRate({ promptTokens, cachedTokens, firstTokenMs }: Generat
 
 /** The first token belongs to the prompt, so an answer of one token has a rate of 0. */
 export function generationRate({ steps, decodeMs }: Generation): number {
-  return steps.length > 0 ? (1000 * steps.length) / decodeMs : 0;
+  return steps.length > 0 ? (1000 * sum(steps.map(({ tokens }) => tokens))) / decodeMs : 0;
 }

@@ -7,15 +7,18 @@ import type { Cluster } from "../cluster/connect.js";
 import type { ModelLayout } from "../models/layout.js";
 import { ModelOutline } from "../models/outline.js";
 import { layerBytes, sum } from "../placement/facts.js";
-import { type PlacedModel, placeModel } from "../placement/place-model.js";
+import { contextTokensOf, type PlacedModel, placeModel } from "../placement/place-model.js";
 import { expertsOf, type Stage } from "../placement/placement.js";
 import { type Admission, admit, chunkChoices, machineBytes, USUAL_CHUNK, workingBytes } from "./admission.js";
-import { shardedLayer } from "./model-file.js";
+import { shardedLayer, workersHoldExperts } from "./model-file.js";
 import { isAutoBudget, type LoadOptions } from "./options.js";
 import { placedForRouting, routingOptions } from "./routing.js";
+import { MAX_DRAFTED } from "./speculation/depth.js";
+import { planSpeculation, type SpeculationPlan } from "./speculation/plan.js";
 import { stageCuts } from "./stages/cuts.js";
 
-export const DEFAULT_CONTEXT_TOKENS = 4096;
+export { DEFAULT_CONTEXT_TOKENS } from "../placement/place-model.js";
+
 /** The micro-batches of one step on stages. The pipeline drains between steps, so more of them keep it fuller. */
 const BATCHES_PER_STEP = 16;
 
@@ -41,17 +44,26 @@ export interface LoadPlan {
   /** The layers that go through the coordinator's dispatcher. */
   shardedLayers: ShardedLayer[];
   routing: RoutingOptions;
-  /** The limits of a step, and those of one of its micro-batches. They differ only on stages. */
+  /** Absent where decoding is plain. */
+  speculation: SpeculationPlan | undefined;
+  /** The limits of a step, and the engine's: a micro-batch on stages, and with outputs for drafted tokens. */
   context: ContextOptions;
   engineContext: ContextOptions;
   admission: Admission;
 }
 
 function contextOf(layout: ModelLayout, options: LoadOptions, chunk: number): ContextOptions {
-  const { ctx = Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength), sequences = 1 } = options;
+  const { sequences = 1 } = options;
+  const ctx = contextTokensOf(layout, options.ctx);
   const chunkTokens = Math.max(sequences, Math.min(chunk, ctx));
   const maxOutputs = Math.max(sequences, Math.min(options.maxOutputs ?? 1, chunkTokens));
   return { contextTokens: ctx, chunkTokens, maxOutputs, sequences, threads: options.threads ?? defaultThreads() };
+}
+
+/** Drafted tokens need outputs too. */
+function withDrafts(context: ContextOptions): ContextOptions {
+  const { maxOutputs, sequences, chunkTokens } = context;
+  return { ...context, maxOutputs: Math.max(maxOutputs, Math.min(sequences + MAX_DRAFTED, chunkTokens)) };
 }
 
 function shardedLayersOf(layout: ModelLayout, placement: PlacedModel): ShardedLayer[] {
@@ -92,11 +104,20 @@ export async function planLoad(
 ): Promise<LoadPlan> {
   const routing = await routingOptions(layout, options);
   const device = addon().describeDevice(options.backend ?? "auto");
+  const speculation = await planSpeculation(options, probe, contextOf(layout, options, USUAL_CHUNK));
+  const engineContextOf = (chunk: number): ContextOptions => {
+    const context = contextOf(layout, options, chunk);
+    return speculation ? withDrafts(context) : context;
+  };
+  const draftBytes = speculation?.draft?.bytes ?? 0;
   const freeBytes = machineBytes(device);
-  const usual = contextOf(layout, options, options.chunk ?? USUAL_CHUNK);
+  const usual = engineContextOf(options.chunk ?? USUAL_CHUNK);
   const use = await predictMemory(layout, probe, usual, freeBytes);
   const reservedBytes =
-    use.denseBytes + use.kvBytes + workingBytes(layout, use, usual.chunkTokens, cluster.workers.length > 0);
+    draftBytes +
+    use.denseBytes +
+    use.kvBytes +
+    workingBytes(layout, use, usual.chunkTokens, cluster.workers.length > 0);
 
   let foundCuts: Promise<Cuts> | undefined;
   const cuts = (): Promise<Cuts> => {
@@ -125,21 +146,34 @@ export async function planLoad(
     chunks: options.chunk ? [options.chunk] : chunkChoices(layout, longestTokens, streaming && !exact),
     // Stock llama.cpp maps its experts, and the system drops them at will.
     expertBytes: wholeBytes + (shardedLayers.length > 0 ? (placement?.nodes[0]?.arenaBytes ?? 0) : 0),
+    draftBytes,
     machineBytes: freeBytes,
-    hasWorkers: placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0) ?? false,
+    hasWorkers: workersHoldExperts(placement),
     budgeted: !exact && !isAutoBudget(options),
     predict: async (chunk) =>
-      chunk === USUAL_CHUNK ? use : predictMemory(layout, probe, contextOf(layout, options, chunk), freeBytes),
+      chunk === USUAL_CHUNK ? use : predictMemory(layout, probe, engineContextOf(chunk), freeBytes),
   });
 
-  const engineContext = contextOf(layout, options, admission.chunkTokens);
-  const plan = { layout, options, cluster, device, placement, shardedLayers, routing, engineContext, admission };
+  const context = contextOf(layout, options, admission.chunkTokens);
+  const engineContext = engineContextOf(admission.chunkTokens);
+  const plan = {
+    layout,
+    options,
+    cluster,
+    device,
+    placement,
+    shardedLayers,
+    routing,
+    speculation,
+    engineContext,
+    admission,
+  };
   const ranges = placement?.stages ?? [];
-  if (ranges.length < 2) return { ...plan, stages: undefined, context: engineContext };
+  if (ranges.length < 2) return { ...plan, stages: undefined, context };
   const [outline, { splitsSequences }] = await Promise.all([ModelOutline.read(layout), cuts()]);
   return {
     ...plan,
     stages: { ranges, outline, splitsSequences, fixedBatches: exact || streaming },
-    context: { ...engineContext, chunkTokens: BATCHES_PER_STEP * engineContext.chunkTokens },
+    context: { ...context, chunkTokens: BATCHES_PER_STEP * context.chunkTokens },
   };
 }

@@ -11,6 +11,9 @@ import { Meter } from "./meter.js";
 import { engineOptions, normalizing } from "./model-file.js";
 import { isAutoBudget } from "./options.js";
 import { heldByWorkers } from "./routing.js";
+import { DraftModel } from "./speculation/draft-model.js";
+import { NGRAM_DRAFTER } from "./speculation/drafter.js";
+import { Speculator } from "./speculation/speculator.js";
 import { Pipeline, stageRange } from "./stages/pipeline.js";
 import type { Usage } from "./usage.js";
 import { linkWorkers } from "./worker-shares.js";
@@ -38,6 +41,8 @@ export class LoadedModel {
   links: (ExpertLink | undefined)[] = [];
   /** How many steps may be under way at once, each on sequences of its own. */
   lanes = 1;
+  /** Absent where decoding is plain. */
+  speculator: Speculator | undefined;
   readonly #hotSet: HotSetFile;
   readonly #meter: Meter;
   #pipeline: Pipeline | undefined;
@@ -85,6 +90,7 @@ export class LoadedModel {
     const stage = stages && own && stageRange(own, stages.outline);
     await this.engine.load({ ...engineOptions(this.plan, shardedLayers, placement?.nodes[0]?.arenaBytes ?? 0), stage });
     if (this.sharded) await this.#startCache();
+    if (!this.#closed) await this.#startSpeculator();
     if (this.#closed) return;
     this.links = stages ? this.#startPipeline(stages) : linkWorkers(this.plan, this.engine);
     await Promise.all(this.links.map((link) => link?.firstAttempt));
@@ -97,6 +103,14 @@ export class LoadedModel {
     if (this.#closed) return;
     this.#hasCache = true;
     if (isAutoBudget(options)) this.#stopWatching = shrinkUnderPressure(this.engine);
+  }
+
+  async #startSpeculator(): Promise<void> {
+    const { speculation, engineContext } = this.plan;
+    if (!speculation) return;
+    const draftModel = speculation.draft && new DraftModel(speculation.draft, this.engine.vocabularySize());
+    this.speculator = new Speculator(draftModel ?? NGRAM_DRAFTER, engineContext.maxOutputs - engineContext.sequences);
+    await draftModel?.load();
   }
 
   /** From here on, the engine's own `rollback` and `copy` reach every stage. */
@@ -118,7 +132,7 @@ export class LoadedModel {
     try {
       signal?.throwIfAborted();
       const result = await (this.#pipeline?.step(entries, logits, signal) ?? this.#stepHere(entries, logits, signal));
-      this.#meter.addStep(entries, result.elapsedMs);
+      this.#meter.addStep(entries, result);
       return result;
     } catch (error) {
       throw signal?.aborted ? signal.reason : toTitanError(error);
@@ -187,6 +201,11 @@ export class LoadedModel {
     this.engine.cancel();
     await Promise.all([this.#hasCache && this.#hotSet.save(this.engine), ...this.links.map((link) => link?.close())]);
     this.#hasCache = false;
-    await Promise.all([this.engine.dispose(), this.#pipeline?.close(), this.plan.cluster.close()]);
+    await Promise.all([
+      this.engine.dispose(),
+      this.speculator?.close(),
+      this.#pipeline?.close(),
+      this.plan.cluster.close(),
+    ]);
   }
 }

@@ -14,7 +14,7 @@ export class Meter {
   readonly #wholeLayers: ExpertLayer[];
   /** By node, the rows that no dispatcher has counted. */
   readonly #rows: number[] = [];
-  readonly #totals = { steps: 0, tokens: 0, stepMs: 0 };
+  readonly #totals = { steps: 0, tokens: 0, stepMs: 0, drafted: 0, accepted: 0 };
   #engineMs = 0;
   #dispatch: StepResult["dispatch"] | undefined;
 
@@ -25,10 +25,15 @@ export class Meter {
     this.#wholeLayers = plan.layout.layers.filter(({ index }) => index >= first && !sharded.has(index));
   }
 
-  addStep(entries: StepEntry[], elapsedMs: number): void {
+  addStep(entries: StepEntry[], { elapsedMs, accepted }: StepResult): void {
     this.#totals.steps++;
     this.#totals.stepMs += elapsedMs;
-    for (const { tokens } of entries) this.#totals.tokens += tokens.length;
+    for (const [at, { tokens, drafted = 0 }] of entries.entries()) {
+      const right = accepted[at]?.length ?? 0;
+      this.#totals.tokens += tokens.length - drafted + right;
+      this.#totals.drafted += drafted;
+      this.#totals.accepted += right;
+    }
   }
 
   /** The coordinator's engine has run a step, or a micro-batch of one. */

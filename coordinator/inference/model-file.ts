@@ -25,12 +25,16 @@ export function modelOptions(layout: ModelLayout, options: LoadOptions, shardedL
   };
 }
 
+export function workersHoldExperts(placement: LoadPlan["placement"]): boolean {
+  return placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0) ?? false;
+}
+
 export function engineOptions(plan: LoadPlan, shardedLayers: ShardedLayer[], budgetBytes: number): EngineOptions {
   const { layout, options, placement, cluster } = plan;
   return {
     ...modelOptions(layout, options, shardedLayers),
     context: plan.engineContext,
-    spin: !placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0),
+    spin: !workersHoldExperts(placement),
     cache: { ...cacheSettings(options), budgetBytes },
     routing: plan.routing,
     wire: options.wire ?? "fast",

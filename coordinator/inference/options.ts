@@ -33,6 +33,11 @@ export interface LoadOptions extends PlaceOptions {
   routeKeep?: number | undefined;
   /** Above 0, the engine records routing for `takeRouting`, with this many of lookahead's guesses. */
   recordedGuesses?: number | undefined;
+  /**
+   * Where guesses at the next tokens come from: the text so far, or a draft model's GGUF. Absent, it is `off`.
+   * `auto`, the default of `run`, `chat` and `serve`, is `ngram` wherever that can run, but not under `stock`.
+   */
+  speculate?: "off" | "auto" | "ngram" | { file: string } | undefined;
 
   /** Sequences that share the context. */
   sequences?: number | undefined;

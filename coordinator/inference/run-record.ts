@@ -33,13 +33,17 @@ export interface RunRecord {
   /** Whether a route bias changed the model's choice of experts. */
   lossy: boolean;
   route_bias: number;
+  speculate: "off" | "ngram" | "model";
+  /** The tokens that speculation guessed, and those of them that were right. */
+  drafted_tokens: number;
+  accepted_tokens: number;
   admission: SnakeCased<LoadedModel["plan"]["admission"]>;
   nodes: (SnakeCased<NodeInfo> & NodeFigures & { prefill: NodeFigures; decode: NodeFigures })[];
   /** The means over the tokens that were decoded. */
   token_time: TimeFigures;
   /** Null where nothing was guessed. */
   predictor_recall: number | null;
-  /** For each decoded token, summed over the nodes. */
+  /** For each decoded token, summed over the nodes. The tokens of one step share its figures equally. */
   per_token: ({ ms: number } & TimeFigures & SnakeCased<Counters>)[];
 }
 
@@ -50,9 +54,9 @@ function nodeFigures({ nodes }: Usage, node: number): NodeFigures {
   return snakeCased({ hitRate: hitRate(usage), ...usage });
 }
 
-function timePerStep(usage: Usage): TimeFigures {
-  const means = Object.entries(timeSplit(usage)).map(([name, ms]) => [name, ms / Math.max(1, usage.steps)]);
-  return snakeCased(Object.fromEntries(means) as ReturnType<typeof timeSplit>);
+function perToken<Totals extends Record<keyof Totals, number>>(totals: Totals, tokens: number): SnakeCased<Totals> {
+  const means = Object.entries<number>(totals).map(([name, total]) => [name, total / Math.max(1, tokens)]);
+  return snakeCased(Object.fromEntries(means) as Totals);
 }
 
 function allNodes({ nodes }: Usage): Counters {
@@ -63,7 +67,7 @@ function allNodes({ nodes }: Usage): Counters {
 
 export async function runRecord(model: LoadedModel, generation: Generation): Promise<RunRecord> {
   const { total, prefill, decode } = generation;
-  const { placement, options, admission } = model.plan;
+  const { placement, options, admission, speculation } = model.plan;
   return {
     version: 1,
     text: generation.text,
@@ -76,6 +80,9 @@ export async function runRecord(model: LoadedModel, generation: Generation): Pro
     placement: placement?.kind ?? "stock",
     wire: options.wire ?? "fast",
     ...lossMarks(options),
+    speculate: speculation ? (speculation.draft ? "model" : "ngram") : "off",
+    drafted_tokens: decode.drafted,
+    accepted_tokens: decode.accepted,
     admission: snakeCased(admission),
     nodes: (await model.describeNodes()).map((info, node) => ({
       ...snakeCased(info),
@@ -83,12 +90,12 @@ export async function runRecord(model: LoadedModel, generation: Generation): Pro
       prefill: nodeFigures(prefill, node),
       decode: nodeFigures(decode, node),
     })),
-    token_time: timePerStep(decode),
+    token_time: perToken(timeSplit(decode), decode.tokens),
     predictor_recall: decode.guessedFor > 0 ? decode.guessedRight / decode.guessedFor : null,
-    per_token: generation.steps.map(({ elapsedMs, usage }) => ({
-      ms: elapsedMs,
-      ...timePerStep(usage),
-      ...snakeCased(allNodes(usage)),
-    })),
+    per_token: generation.steps.flatMap(({ elapsedMs, usage, tokens }) =>
+      Array.from({ length: tokens }, () =>
+        perToken({ ms: elapsedMs, ...timeSplit(usage), ...allNodes(usage) }, tokens),
+      ),
+    ),
   };
 }

@@ -15,7 +15,11 @@ export interface NodeUsage extends Counters {
 /** What a model has done in some stretch of time. */
 export interface Usage {
   steps: number;
+  /** Without the drafted tokens that were wrong. */
   tokens: number;
+  /** The tokens that speculation guessed, and those of them that were right. */
+  drafted: number;
+  accepted: number;
   stepMs: number;
   /** The part of `stepMs` spent in sharded layers' experts, and the part of that spent waiting for workers. */
   servingMs: number;

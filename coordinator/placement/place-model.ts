@@ -55,11 +55,11 @@ export interface PlacedModel extends Plan {
   measured: boolean;
 }
 
-const DEFAULT_CONTEXT_TOKENS = 4096;
+export const DEFAULT_CONTEXT_TOKENS = 4096;
 /** Activations, logits and the process itself. */
 const WORKING_BYTES = 300 * MiB;
 
-function contextTokensOf(layout: ModelLayout, ctx: number | undefined): number {
+export function contextTokensOf(layout: ModelLayout, ctx: number | undefined): number {
   return ctx ?? Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength);
 }
 

@@ -1,4 +1,5 @@
 import type { StepEntry } from "../../native/engine.js";
+import type { Proposal } from "../inference/speculation/speculator.js";
 import type { Job } from "./job.js";
 import type { Pacer } from "./pacer.js";
 import type { Sequence } from "./sequences.js";
@@ -7,6 +8,8 @@ interface Share {
   job: Job;
   /** The next of its pending tokens. */
   count: number;
+  /** Guesses at the tokens after those. */
+  draft?: number[] | undefined;
 }
 
 export interface Batch {
@@ -16,6 +19,8 @@ export interface Batch {
   promptTokens: number;
   /** The answers that were under way, in this lane or another. */
   answers: number;
+  /** Where the guesses came from. */
+  proposal?: Proposal;
 }
 
 /** The oldest prompt is sure of half the budget. The rest goes to the shortest, so that none waits for a long one. */
@@ -48,9 +53,16 @@ export function planBatch(running: Job[], pacer: Pacer, lanes: number): Batch {
   return { shares: [...nextTokens, ...prompts], tokens, promptTokens, answers: answers.length };
 }
 
-export function entryOf({ job, count }: Share): StepEntry {
+export function entryOf({ job, count, draft = [] }: Share): StepEntry {
   const { id, tokens: held } = job.sequence as Sequence;
   const sample = count === job.pending;
-  const tokens = job.tokens.slice(held.length, held.length + count);
-  return { sequence: id, position: held.length, tokens, outputs: sample ? 1 : 0, sample };
+  const tokens = [...job.tokens.slice(held.length, held.length + count), ...draft];
+  return {
+    sequence: id,
+    position: held.length,
+    tokens,
+    outputs: sample ? 1 + draft.length : 0,
+    sample,
+    drafted: draft.length,
+  };
 }

@@ -80,9 +80,14 @@ export class Job {
     return this.answerTokens > 0 && this.pending === 1;
   }
 
+  /** The most tokens that the answer may still have. */
+  get tokensLeft(): number {
+    return (this.request.maxTokens ?? Infinity) - this.answerTokens;
+  }
+
   /** The context that it is expected to take, beyond what its sequence holds. */
   get wantedTokens(): number {
-    return this.pending + Math.min(ANSWER_HEADROOM, (this.request.maxTokens ?? Infinity) - this.answerTokens - 1);
+    return this.pending + Math.min(ANSWER_HEADROOM, this.tokensLeft - 1);
   }
 
   admit(sequence: Sequence): void {

@@ -32,6 +32,11 @@ export class Lanes {
     return [...this.#flying.keys()].reduce((sum, batch) => sum + batch.tokens, 0);
   }
 
+  /** Whether a step in flight holds part of a prompt. */
+  get reading(): boolean {
+    return [...this.#flying.keys()].some(({ promptTokens }) => promptTokens > 0);
+  }
+
   launch(batch: Batch): void {
     const controller = new AbortController();
     const entries = batch.shares.map(entryOf);

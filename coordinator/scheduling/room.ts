@@ -35,10 +35,15 @@ export class Room {
     return Math.min(shared, job.tokens.length - 1) > Math.max(common, WORTH_SHARING);
   }
 
+  /** What is free once `tokens` more are in the context. Guesses get no more than that. */
+  spare(tokens: number): number {
+    return this.#contextTokens - this.#sequences.usedCells - tokens;
+  }
+
   /** Frees room for more tokens. If that takes pausing a job, it says false, and the step must be planned anew. */
   async clear(tokens: number, running: Job[]): Promise<boolean> {
     const sequences = this.#sequences;
-    const lacking = (): number => sequences.usedCells + tokens - this.#contextTokens;
+    const lacking = (): number => -this.spare(tokens);
     const cutBack = (sequence: Sequence): Promise<void> =>
       sequences.trim(sequence, sequence.tokens.length - Math.max(TRIM_TOKENS, lacking()));
     while (lacking() > 0) {

@@ -1,8 +1,10 @@
 import { TitanError, toTitanError } from "../../core/errors.js";
+import type { Drawn } from "../../native/chat.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import { checkFits } from "../inference/prompt.js";
-import { planBatch } from "./batch.js";
+import type { Answer } from "../inference/speculation/drafter.js";
+import { type Batch, planBatch } from "./batch.js";
 import { Job, type JobRequest, type JobResult } from "./job.js";
 import { type Landed, Lanes } from "./lanes.js";
 import { Pacer } from "./pacer.js";
@@ -85,9 +87,30 @@ export class Scheduler {
     await this.#admit();
     const batch = planBatch(this.#running, this.#pacer, this.#model.lanes);
     if (batch.tokens === 0 || !(await this.#room.clear(batch.tokens + this.#lanes.tokens, this.#running))) return false;
-    this.#lanes.launch(batch);
+    this.#lanes.launch(await this.#withDrafts(batch));
     this.#lanes.cancelAbandoned();
     return true;
+  }
+
+  /** A prompt would hide what the guesses cost, and a step that is being tried again must be plain. */
+  async #withDrafts(batch: Batch): Promise<Batch> {
+    const { speculator } = this.#model;
+    const { shares, promptTokens } = batch;
+    if (!speculator || promptTokens > 0 || this.#lanes.reading || shares.some(({ job }) => job.suspect)) return batch;
+    const answerOf = ({ sequence, tokens }: Job): Answer => ({ sequence: (sequence as Sequence).id, tokens });
+    const proposal = await speculator.propose({
+      asking: shares.map(({ job }) => ({ answer: answerOf(job), limit: job.tokensLeft - 1 })),
+      all: this.#running
+        .filter((job) => shares.some((share) => share.job === job) || (job.decoding && !job.paused && !job.ended))
+        .map(answerOf),
+      room: this.#room.spare(batch.tokens + this.#lanes.tokens),
+    });
+    return {
+      ...batch,
+      shares: shares.map((share, at) => ({ ...share, draft: proposal.drafts[at] })),
+      tokens: batch.tokens + proposal.drafts.flat().length,
+      proposal,
+    };
   }
 
   /** Drops the jobs that have ended, and says whether any is left. */
@@ -122,12 +145,13 @@ export class Scheduler {
   }
 
   async #record(landed: Landed): Promise<void> {
-    const { shares, promptTokens, answers } = landed.batch;
+    const { shares, promptTokens, answers, proposal } = landed.batch;
     const jobs = shares.map(({ job }) => job);
     if ("error" in landed) return this.#recover(jobs, landed.error);
     const { entries, result, usage } = landed;
     const diskWaitMs = Math.max(...usage.nodes.map(({ stallMs }) => stallMs));
     this.#pacer.record({ promptTokens, answers, elapsedMs: result.elapsedMs, diskWaitMs });
+    proposal?.settle(result);
     this.tally.addStep(promptTokens, usage);
     for (const [at, job] of jobs.entries()) this.#advance(job, entries[at] as StepEntry, result, at);
   }
@@ -142,19 +166,25 @@ export class Scheduler {
     }
   }
 
-  #advance(job: Job, entry: StepEntry, { sampled, odds, failures }: StepResult, at: number): void {
-    const { engine, plan } = this.#model;
+  #advance(job: Job, entry: StepEntry, { sampled, odds, failures, accepted }: StepResult, at: number): void {
+    const { tokens, drafted = 0 } = entry;
+    const right = accepted[at] ?? [];
     job.suspect = false;
-    this.#sequences.append(job.sequence as Sequence, entry.tokens);
-    if (job.ended || !entry.sample) return;
+    this.#sequences.append(job.sequence as Sequence, tokens.slice(0, tokens.length - drafted + right.length));
     try {
+      for (const drawn of right) if (!job.ended) this.#take(job, drawn);
+      if (job.ended || !entry.sample) return;
       if (failures[at]) throw new TitanError("invalid_input", `the answer cannot go on: ${failures[at]}`);
-      const token = sampled[at] as number;
-      const finish = job.take(token, odds[at] ?? [], engine.endsGeneration(token), plan.context.contextTokens);
-      if (finish !== "end") this.tally.answerTokens++;
-      if (finish) job.finish(finish);
+      this.#take(job, { token: sampled[at] as number, odds: odds[at] ?? [] });
     } catch (error) {
       job.fail(error);
     }
+  }
+
+  #take(job: Job, { token, odds }: Drawn): void {
+    const { engine, plan } = this.#model;
+    const finish = job.take(token, odds, engine.endsGeneration(token), plan.context.contextTokens);
+    if (finish !== "end") this.tally.answerTokens++;
+    if (finish) job.finish(finish);
   }
 }

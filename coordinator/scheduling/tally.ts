@@ -6,12 +6,17 @@ export class Tally {
   promptTokens = 0;
   cachedTokens = 0;
   answerTokens = 0;
+  /** The tokens that speculation guessed, and those of them that were right. */
+  draftedTokens = 0;
+  acceptedTokens = 0;
   /** The steps with no prompt in them, and where their time went. */
   decodeSteps = 0;
   readonly decodeTime: TimeSplit = { denseMs: 0, expertMs: 0, diskWaitMs: 0, networkWaitMs: 0 };
 
   addStep(promptTokens: number, usage: Usage): void {
     this.promptTokens += promptTokens;
+    this.draftedTokens += usage.drafted;
+    this.acceptedTokens += usage.accepted;
     if (promptTokens > 0) return;
     this.decodeSteps++;
     for (const [part, ms] of Object.entries(timeSplit(usage))) this.decodeTime[part as keyof TimeSplit] += ms;

@@ -82,8 +82,10 @@ StageInput readStageInput(Field given) {
 
 Napi::Promise step(State& state, Info info) {
   std::vector<StepEntry> entries = Field(info[0]).map([](Field entry) {
-    return StepEntry{entry["sequence"], entry["position"], entry["tokens"].list<llama_token>(), entry["outputs"],
-                     entry["sample"]};
+    StepEntry read{entry["sequence"], entry["position"], entry["tokens"].list<llama_token>(), entry["outputs"],
+                   entry["sample"]};
+    entry["drafted"].into(read.drafted);
+    return read;
   });
   state.cancelled = false;
   return state.thread.run(
@@ -102,7 +104,7 @@ Napi::Promise step(State& state, Info info) {
           Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
           Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
           std::ranges::copy(result->logits, logits.Data());
-          addSamples(object, result->sampled);
+          addSamples(object, result->sampled, result->accepted);
           object["logits"] = logits, object["boundary"] = toBuffer(env, *outgoing);
           object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
           dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;

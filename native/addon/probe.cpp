@@ -14,6 +14,8 @@ Napi::Value toProbe(Napi::Env env, std::shared_ptr<Model> loaded) {
   Napi::Object probe = Napi::Object::New(env);
   addVocabularyMethods(probe, model);
   exportFunction(probe, "dispose", [slot](Info) { slot->reset(); });
+  exportFunction(probe, "rollsBack",
+                 [model](Info info) { return Napi::Boolean::New(info.Env(), model()->rollsBack()); });
   exportFunction(probe, "predictMemory", [model](Info info) {
     return runOnPool(info.Env(), Napi::Object::New(info.Env()),
                      [held = model(), context = readContextOptions(info[0])]() -> Result {

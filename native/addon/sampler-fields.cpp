@@ -19,6 +19,16 @@ Constraint readConstraint(Field given) {
   return constraint;
 }
 
+Napi::Array toOdds(Napi::Env env, const std::vector<TokenOdds>& odds) {
+  Napi::Array list = Napi::Array::New(env);
+  for (auto [token, logprob] : odds) {
+    Napi::Object item = Napi::Object::New(env);
+    item["token"] = token, item["logprob"] = logprob;
+    list.Set(list.Length(), item);
+  }
+  return list;
+}
+
 }  // namespace
 
 SamplerOptions readSampling(Field given) {
@@ -53,19 +63,22 @@ Napi::Object toObject(Napi::Env env, const Constraint& constraint) {
   return object;
 }
 
-void addSamples(Napi::Object result, const std::vector<Sampled>& samples) {
+void addSamples(Napi::Object result, const std::vector<Sampled>& samples,
+                const std::vector<std::vector<Sampled>>& accepted) {
   Napi::Env env = result.Env();
   Napi::Array tokens = Napi::Array::New(env), odds = Napi::Array::New(env), failures = Napi::Array::New(env);
+  Napi::Array runs = Napi::Array::New(env);
   for (uint32_t i = 0; i < samples.size(); i++) {
-    Napi::Array list = Napi::Array::New(env);
-    for (auto [token, logprob] : samples[i].odds) {
+    Napi::Array run = Napi::Array::New(env);
+    for (const Sampled& sampled : accepted[i]) {
       Napi::Object item = Napi::Object::New(env);
-      item["token"] = token, item["logprob"] = logprob;
-      list.Set(list.Length(), item);
+      item["token"] = sampled.token, item["odds"] = toOdds(env, sampled.odds);
+      run.Set(run.Length(), item);
     }
-    tokens.Set(i, samples[i].token), odds.Set(i, list), failures.Set(i, samples[i].failure);
+    tokens.Set(i, samples[i].token), odds.Set(i, toOdds(env, samples[i].odds)), failures.Set(i, samples[i].failure);
+    runs.Set(i, run);
   }
-  result["sampled"] = tokens, result["odds"] = odds, result["failures"] = failures;
+  result["sampled"] = tokens, result["odds"] = odds, result["failures"] = failures, result["accepted"] = runs;
 }
 
 }  // namespace titan::addon

@@ -9,6 +9,7 @@ namespace titan::addon {
 SamplerOptions readSampling(Field sampling);
 Napi::Object toObject(Napi::Env env, const Constraint& constraint);
 /// Sets the fields of `Samples`.
-void addSamples(Napi::Object result, const std::vector<Sampled>& samples);
+void addSamples(Napi::Object result, const std::vector<Sampled>& samples,
+                const std::vector<std::vector<Sampled>>& accepted);
 
 }  // namespace titan::addon

@@ -115,7 +115,9 @@ export class Observer {
     const all = makeCounters();
     for (const node of decode.nodes) for (const name of COUNTER_NAMES) all[name] += node[name];
     const perToken = (amount: number): number | null => (decode.tokens > 0 ? amount / decode.tokens : null);
-    const split = Object.entries(snakeCased(timeSplit(decode))).map(([name, ms]) => [name, ms / decode.steps]);
+    // A step that verified guesses counts as the plain steps that it stood for.
+    const steps = (decode.steps * decode.tokens) / (decode.tokens - decode.accepted);
+    const split = Object.entries(snakeCased(timeSplit(decode))).map(([name, ms]) => [name, ms / steps]);
     const speed = (rate: number): number | null => (placement?.measured ? rate : null);
     return {
       peak_rss_bytes: Math.max(...nodes.map(({ peak_rss_bytes }) => peak_rss_bytes)),

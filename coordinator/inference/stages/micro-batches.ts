@@ -20,8 +20,9 @@ export function overlappingSize(tokens: number, stages: number, maxTokens: numbe
 export function microBatches(entries: StepEntry[], size: number, apart: boolean): Piece[][] {
   const batches: Piece[][] = [];
   let room = 0;
-  for (const [entry, { sequence, position, tokens, outputs, sample }] of entries.entries()) {
-    if (apart) room = 0;
+  for (const [entry, { sequence, position, tokens, outputs, sample, drafted }] of entries.entries()) {
+    // Guesses are verified from the logits of one batch.
+    if (apart || (drafted && room < tokens.length)) room = 0;
     for (let start = 0; start < tokens.length; ) {
       if (room === 0) {
         batches.push([]);
@@ -35,6 +36,7 @@ export function microBatches(entries: StepEntry[], size: number, apart: boolean)
         tokens: tokens.slice(start, end),
         outputs: Math.max(0, end - Math.max(start, tokens.length - outputs)),
         sample: sample && end === tokens.length,
+        ...(drafted && { drafted }),
       });
       room -= end - start;
       start = end;

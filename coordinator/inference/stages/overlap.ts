@@ -58,7 +58,7 @@ export async function overlap(
 export function joinResults(batches: Piece[][], results: StepResult[]): StepResult {
   const joined = results.at(-1) as StepResult;
   if (results.length === 1) return joined;
-  const byEntry = <Field extends "sampled" | "odds" | "failures">(field: Field): StepResult[Field] => {
+  const byEntry = <Field extends "sampled" | "odds" | "failures" | "accepted">(field: Field): StepResult[Field] => {
     const values: unknown[] = [];
     for (const [at, batch] of batches.entries()) {
       for (const [place, { entry }] of batch.entries()) values[entry] = results[at]?.[field][place];
@@ -71,5 +71,12 @@ export function joinResults(batches: Piece[][], results: StepResult[]): StepResu
     logits.set(result.logits, filled);
     filled += result.logits.length;
   }
-  return { ...joined, logits, sampled: byEntry("sampled"), odds: byEntry("odds"), failures: byEntry("failures") };
+  return {
+    ...joined,
+    logits,
+    sampled: byEntry("sampled"),
+    odds: byEntry("odds"),
+    failures: byEntry("failures"),
+    accepted: byEntry("accepted"),
+  };
 }

@@ -129,9 +129,9 @@ export class Pipeline {
       this.#meter.addOwnBatch(batch, result);
       return result;
     };
-    const results = await overlap(batches, { upstream, last }, signal);
-    this.transcript.record(entries);
-    return joinResults(batches, results);
+    const result = joinResults(batches, await overlap(batches, { upstream, last }, signal));
+    this.transcript.record(entries, result.accepted);
+    return result;
   }
 
   /** The caller closes the links. */

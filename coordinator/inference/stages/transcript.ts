@@ -1,5 +1,5 @@
 import { TitanError } from "../../../core/errors.js";
-import type { StepEntry } from "../../../native/engine.js";
+import type { StepEntry, StepResult } from "../../../native/engine.js";
 import { applyChange, type SequenceChange } from "../../../native/stage.js";
 import { commonPrefix } from "../../scheduling/sequences.js";
 import type { Stage } from "./stage.js";
@@ -76,12 +76,15 @@ export class Transcript {
     return tokens.length > 0 ? { sequence, position: own.held, tokens, outputs: 0, sample: false } : undefined;
   }
 
-  /** Notes a step that every stage has run. */
-  record(entries: StepEntry[]): void {
-    for (const { sequence, position, tokens } of entries) {
+  /** Notes a step that every stage has run. The last stage has forgotten the wrong guesses, and the others follow. */
+  record(entries: StepEntry[], accepted: StepResult["accepted"] = []): void {
+    for (const [entry, { sequence, position, tokens, drafted = 0 }] of entries.entries()) {
       const own = this.#at(sequence);
-      for (const [at, token] of tokens.entries()) own.tokens[position + at] = token;
-      own.held = position + tokens.length;
+      const kept = tokens.slice(0, tokens.length - drafted + (accepted[entry]?.length ?? 0));
+      for (const [at, token] of kept.entries()) own.tokens[position + at] = token;
+      own.held = position + kept.length;
+      if (kept.length === tokens.length) continue;
+      for (const stage of this.#stages()) stage.change({ sequence, source: sequence, length: own.held });
     }
   }
 }

@@ -106,6 +106,8 @@ MemoryUse Model::predictMemory(const ContextOptions& options) const {
   return use;
 }
 
+bool Model::rollsBack() const { return !llama_model_is_recurrent(get()) && !llama_model_is_hybrid(get()); }
+
 void Model::writeRows(const std::string& name, std::span<const uint8_t> rows) const {
   for (const auto& [_, tensor] : llama_internal_get_tensor_map(get())) {
     if (name != tensor->name) continue;

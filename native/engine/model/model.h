@@ -60,6 +60,8 @@ class Model {
   ExpertDevice* experts() const { return experts_.get(); }
   /// Null unless this is one stage of the model.
   Boundary* boundary() const { return stage_ ? &stage_->boundary : nullptr; }
+  /// Whether a sequence can forget its last tokens and keep the others. A recurrent state cannot.
+  bool rollsBack() const;
   /// Overwrites the start of a tensor, if this stage has it.
   void writeRows(const std::string& name, std::span<const uint8_t> rows) const;
   /// Needs the CPU: on a GPU the scheduler replaces some of the graph's tensors with copies.

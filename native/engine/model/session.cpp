@@ -76,6 +76,9 @@ void Session::validate(const std::vector<StepEntry>& entries) const {
     if (entry.sample && (entry.outputs == 0 || !samplers_.contains(entry.sequence))) {
       throw Error("invalid_input", "sequence ", entry.sequence, " needs an output and a sampler to be sampled");
     }
+    if (entry.drafted != 0 && (entry.drafted < 0 || entry.drafted >= entry.outputs || !model_.rollsBack())) {
+      throw Error("invalid_input", "sequence ", entry.sequence, " cannot verify ", entry.drafted, " drafted tokens");
+    }
     // llama.cpp lets an empty sequence start anywhere, which would hide that a stage has lost its cache.
     if (model_.boundary() &&
         llama_memory_seq_pos_max(llama_get_memory(context_.get()), entry.sequence) + 1 != entry.position) {
@@ -103,6 +106,21 @@ void Session::decode(const llama_batch& batch) {
   if (model_.boundary()) model_.boundary()->check();
   // Checked after the reads, so that bytes from a changed file never reach the caller.
   for (const auto& file : files_) file->checkUnchanged();
+}
+
+/// `end` is the place in the batch after the entry. Each token is drawn just as it would be in a step of its own.
+Sampled Session::draw(const StepEntry& entry, int end, std::vector<Sampled>& accepted) {
+  for (int left = entry.drafted;; left--) {
+    Sampled sampled = samplers_.at(entry.sequence).sample(context_.get(), end - 1 - left);
+    if (left > 0 && sampled.token == entry.tokens.end()[-left] &&
+        !llama_vocab_is_eog(model_.vocabulary(), sampled.token)) {
+      accepted.push_back(std::move(sampled));
+      continue;
+    }
+    if (left > 0) rollback(entry.sequence, entry.position + int(entry.tokens.size()) - left);
+    if (!sampled.failure.empty()) samplers_.erase(entry.sequence);
+    return sampled;
+  }
 }
 
 StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits) {
@@ -139,21 +157,35 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
       const float* logits = llama_get_logits_ith(context_.get(), i);
       result.logits.insert(result.logits.end(), logits, logits + vocabularySize);
     }
-    result.sampled.push_back(entry.sample ? samplers_.at(entry.sequence).sample(context_.get(), end - 1) : Sampled{});
-    if (!result.sampled.back().failure.empty()) samplers_.erase(entry.sequence);
+    if (entry.outputs > 1 && llama_model_n_swa(model_.get()) > 0) {
+      lastSteps_[entry.sequence] = {entry.position,
+                                    llama_memory_seq_pos_min(llama_get_memory(context_.get()), entry.sequence)};
+    }
+    result.accepted.emplace_back();
+    result.sampled.push_back(entry.sample ? draw(entry, end, result.accepted.back()) : Sampled{});
   }
   result.elapsedMs = nowMs() - startMs;
   return result;
+}
+
+/// A sliding window gives away the cells behind it, so an earlier position may no longer see all that it should.
+bool Session::isBlindAt(int sequence, int position) const {
+  llama_memory_t memory = llama_get_memory(context_.get());
+  int window = llama_model_n_swa(model_.get());
+  if (window == 0 || position > llama_memory_seq_pos_max(memory, sequence)) return false;
+  int oldest = llama_memory_seq_pos_min(memory, sequence);
+  // A step keeps all that its own tokens see, which is less than `window` where attention is in chunks.
+  auto last = lastSteps_.find(sequence);
+  if (last != lastSteps_.end() && position >= last->second.first && oldest <= last->second.second) return false;
+  return oldest > std::max(0, position - window + 1);
 }
 
 int Session::rollback(int sequence, int position) {
   if (uint32_t(sequence) >= limits_.sequences) throw Error("invalid_input", "there is no sequence ", sequence);
   llama_memory_t memory = llama_get_memory(context_.get());
   if (!memory) return 0;
-  // A sliding window gives away the cells behind it, so an earlier position may no longer see all that it should.
-  int window = llama_model_n_swa(model_.get());
-  bool blind = window > 0 && position <= llama_memory_seq_pos_max(memory, sequence) &&
-               llama_memory_seq_pos_min(memory, sequence) > std::max(0, position - window + 1);
+  bool blind = isBlindAt(sequence, position);
+  lastSteps_.erase(sequence);
   if (blind || !llama_memory_seq_rm(memory, sequence, position, -1)) llama_memory_seq_rm(memory, sequence, -1, -1);
   return llama_memory_seq_pos_max(memory, sequence) + 1;
 }

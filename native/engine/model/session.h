@@ -42,11 +42,15 @@ struct StepEntry {
   int outputs;
   /// Whether to sample the next token from the last of them.
   bool sample;
+  /// How many of the last tokens are guesses. Sampling starts before them, and goes on while it draws them.
+  int drafted = 0;
 };
 
 struct StepResult {
   /// For each entry.
   std::vector<Sampled> sampled;
+  /// For each entry, the guesses that were drawn before `sampled`. The sequence has forgotten the others.
+  std::vector<std::vector<Sampled>> accepted;
   /// For all outputs in order, if they were asked for.
   std::vector<float> logits;
   double elapsedMs;
@@ -79,6 +83,8 @@ class Session {
   void shard(ShardOptions options, std::unique_ptr<ExpertSource> source, Transport transport);
   void validate(const std::vector<StepEntry>& entries) const;
   void decode(const llama_batch& batch);
+  Sampled draw(const StepEntry& entry, int end, std::vector<Sampled>& accepted);
+  bool isBlindAt(int sequence, int position) const;
 
   const std::atomic<bool>& cancelled_;
   ContextOptions limits_;
@@ -91,6 +97,8 @@ class Session {
   std::unique_ptr<Calls> calls_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::map<int, Sampler> samplers_;
+  /// By sequence: where its last step began, and the oldest position that it held after that step.
+  std::map<int, std::pair<int, int>> lastSteps_;
   UseCounts uses_;
 };
 

@@ -1,0 +1,97 @@
+/** The counts of drafted tokens that a step may have. Few, so that each is soon measured. */
+const DEPTHS = [1, 2, 3, 5, 7, 11, 15];
+/** With the token before them, as many as the engine still takes for decoding. */
+export const MAX_DRAFTED = 15;
+/** Drafting must promise this much. A wrong guess also costs later steps, by the experts that it evicts. */
+const MARGIN = 1.05;
+/** A time is the median of this many steps. */
+const SAMPLES = 5;
+/** Plain steps are the yardstick: some come first, and one comes now and then. */
+const FIRST_PLAIN_STEPS = 2;
+const MAX_WIDE_RUN = 24;
+/** What a drafted token may cost, in plain steps: assumed until one is measured, and hoped for by a probe. */
+const ASSUMED_TOKEN_COST = 0.4;
+const HOPED_TOKEN_COST = 0.2;
+/** The share of the time that probes may lose, and the most that is saved up for them, in plain steps. */
+const PROBE_SHARE = 0.005;
+const MAX_CREDIT = 2;
+/** After this many steps a depth's cost may be probed, and its old samples give way to the next. */
+const STALE_STEPS = 48;
+
+export interface Choice {
+  depth: number;
+  /** Only for a probe: the time, in plain steps, that the best known depth would take for the same tokens. */
+  worth?: number;
+}
+
+/** The lower one, since noise only adds time. */
+function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[(values.length - 1) >> 1] as number;
+}
+
+function keep(samples: number[], value: number): number[] {
+  return [...samples, value].slice(-SAMPLES);
+}
+
+/** Chooses how many tokens a step drafts, from what steps of each width have cost. It reads no clock. */
+export class DepthControl {
+  #plainMs: number[] = [];
+  /** By depth: the times of its last steps, in plain steps, and when the last one was. */
+  readonly #costs = new Map<number, { samples: number[]; atStep: number }>();
+  #steps = 0;
+  #wideRun = 0;
+  #credit = MAX_CREDIT / 4;
+
+  /** A depth that was never tried is scaled from the nearest that was, but costs no more than a step a token. */
+  #cost(depth: number): number {
+    const distance = (other: number): number => Math.abs(Math.log(other / depth));
+    const [nearest] = [...this.#costs].sort(([a], [b]) => distance(a) - distance(b));
+    if (!nearest) return 1 + ASSUMED_TOKEN_COST * depth;
+    const cost = Math.max(1, median(nearest[1].samples));
+    return nearest[0] === depth ? cost : 1 + depth * Math.min(1, (cost - 1) / nearest[0]);
+  }
+
+  #age(depth: number): number {
+    return this.#steps - (this.#costs.get(depth)?.atStep ?? -STALE_STEPS);
+  }
+
+  /** `gains` is what each further drafted token is expected to add to a plain step's yield of 1, largest first. */
+  choose(gains: readonly number[]): Choice {
+    if (this.#plainMs.length < FIRST_PLAIN_STEPS || this.#wideRun >= MAX_WIDE_RUN) return { depth: 0 };
+    const options = DEPTHS.filter((depth) => depth <= gains.length).map((depth) => ({
+      depth,
+      cost: this.#cost(depth),
+      gain: gains.slice(0, depth).reduce((sum, gain) => sum + gain, 1),
+    }));
+    let best = { depth: 0, rate: 1 };
+    for (const { depth, cost, gain } of options) {
+      if (gain / cost > Math.max(MARGIN, best.rate)) best = { depth, rate: gain / cost };
+    }
+    const [probe] = options
+      .filter(({ depth }) => depth !== best.depth && this.#age(depth) >= STALE_STEPS)
+      .filter(({ depth, gain }) => gain / (1 + HOPED_TOKEN_COST * depth) > MARGIN * best.rate)
+      .filter(({ cost, gain }) => cost - gain / best.rate <= this.#credit)
+      .sort((a, b) => this.#age(b.depth) - this.#age(a.depth));
+    return probe ? { depth: probe.depth, worth: probe.gain / best.rate } : { depth: best.depth };
+  }
+
+  /** `onceMs` is time that the step needed only because those before it were plain. */
+  record({ depth, worth }: Choice, elapsedMs: number, onceMs = 0): void {
+    this.#steps++;
+    this.#wideRun = depth > 0 ? this.#wideRun + 1 : 0;
+    if (depth === 0) {
+      this.#plainMs = keep(this.#plainMs, elapsedMs);
+      this.#earn(PROBE_SHARE);
+      return;
+    }
+    const plainMs = median(this.#plainMs);
+    const earlier = this.#age(depth) > STALE_STEPS ? [] : (this.#costs.get(depth)?.samples ?? []);
+    this.#costs.set(depth, { samples: keep(earlier, elapsedMs / plainMs), atStep: this.#steps });
+    const spent = (elapsedMs + onceMs) / plainMs;
+    this.#earn(worth === undefined ? PROBE_SHARE * spent : worth - spent);
+  }
+
+  #earn(credit: number): void {
+    this.#credit = Math.min(MAX_CREDIT, this.#credit + credit);
+  }
+}
