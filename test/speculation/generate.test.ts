@@ -1,0 +1,170 @@
+import { describe, expect, onTestFinished, test } from "vitest";
+import { connectCluster } from "../../coordinator/cluster/connect.js";
+import { runRecord } from "../../coordinator/inference/run-record.js";
+import { microBatches } from "../../coordinator/inference/stages/micro-batches.js";
+import { titan } from "../support/cli.js";
+import { generatedModel } from "../support/generated-models.js";
+import { withLoaded } from "../support/logits.js";
+import { allInSlots, useWorkers } from "../support/sharding.js";
+import { among, answer, guessFrom, plainly, promptOf, steadyModel, withSpeculation } from "./helpers.js";
+
+const workers = useWorkers(2);
+const PROMPT = promptOf(1, 20);
+
+/** Answers without guesses and then with ones that are mostly right, and expects no difference. */
+async function expectSameAnswer(model, request = {}, prompt = PROMPT) {
+  const plain = await plainly(model, () => answer(model, prompt, request));
+  guessFrom(model, [[...prompt, ...plain.tokens, ...promptOf(2, 16)]]);
+  const guessed = await answer(model, prompt, request);
+  expect(guessed).toMatchObject({ tokens: plain.tokens, text: plain.text, finish: plain.finish });
+  expect(guessed.decode.accepted).toBeGreaterThan(plain.tokens.length / 3);
+  expect(guessed.decode.drafted).toBeGreaterThan(guessed.decode.accepted);
+  return guessed;
+}
+
+describe("the tokens are those of plain decoding", () => {
+  test.each(["local", "slots", "striped", "layers", "stages"])("placed as %s", async (placement) => {
+    const path = await steadyModel();
+    const alone = { local: {}, slots: await allInSlots(path) }[placement];
+    await withSpeculation(path, alone ?? { placement, connected: workers() }, async (model) => {
+      const { decode, steps } = await expectSameAnswer(model);
+      expect(decode.tokens).toBe(47);
+      expect(steps.length).toBe(47 - decode.accepted);
+      if (placement === "stages") expect(decode.nodes.map(({ calls }) => calls)).toEqual([0, steps.length, steps.length]);
+    });
+  });
+
+  test("with a seed, penalties, a grammar, a stop string, and up to the end of the context", async () => {
+    await withSpeculation(await steadyModel(), { ctx: 256 }, async (model) => {
+      const sampling = { seed: 5, temperature: 0.8, topK: 4, repeatPenalty: 1.3, presencePenalty: 0.5 };
+      await expectSameAnswer(model, { sampling });
+      const said = "Only this sentence may be said, and then it ends.";
+      const form = { triggers: [], opening: "", grammarHasOpening: false, thinkingStart: "", thinkingEnds: [] };
+      const steered = { temperature: 0, constraint: { ...form, grammar: `root ::= "${said}"` } };
+      const request = { sampling: steered, ignoreEnd: false, maxTokens: 99 };
+      expect(await expectSameAnswer(model, request)).toMatchObject({ text: said, finish: "end" });
+      const stopped = await expectSameAnswer(model, { ...request, stops: [", and"] });
+      expect(stopped).toMatchObject({ text: "Only this sentence may be said", finish: "stop" });
+      const full = await expectSameAnswer(model, { maxTokens: undefined }, promptOf(3, 220));
+      expect([full.finish, full.tokens.length]).toEqual(["context", 37]);
+    });
+  });
+
+  test.each([1, 3])("behind a sliding window, on %i nodes", async (nodes) => {
+    const cluster = nodes > 1 && { placement: "stages", connected: workers() };
+    await withSpeculation(await steadyModel("gpt-oss"), { ctx: 256, ...cluster }, async (model) => {
+      const { steps, decode } = await expectSameAnswer(model, { maxTokens: 56 }, promptOf(4, 200));
+      if (cluster) expect(decode.nodes[1].calls).toBe(steps.length);
+    });
+  });
+
+  test("when a stage's worker is killed between guesses", async () => {
+    const connected = await connectCluster({ localWorkers: 1, backend: "cpu", threads: 1 });
+    onTestFinished(() => connected.close());
+    await withSpeculation(await steadyModel(), { placement: "stages", connected }, async (model) => {
+      const { tokens } = await expectSameAnswer(model);
+      const onToken = (_, count) => count === 20 && process.kill(connected.workers[0].local.pid, "SIGKILL");
+      const again = await answer(model, PROMPT, { onToken });
+      expect(again.tokens).toEqual(tokens);
+      expect(again.decode.nodes[1].losses).toBe(1);
+      expect(again.steps.slice(-3).some((step) => step.tokens > 1)).toBe(true);
+    });
+  });
+
+  test("after an interruption in a run of right guesses, from what the context kept", async () => {
+    await withSpeculation(await steadyModel(), {}, async (model) => {
+      const { tokens } = await expectSameAnswer(model);
+      const [cached, seen, stop] = [[], [], new AbortController()];
+      const onToken = (token) => seen.push(token) === 11 && stop.abort(new Error("enough"));
+      await expect(answer(model, PROMPT, { cached, onToken, signal: stop.signal })).rejects.toThrow("enough");
+      expect(seen).toEqual(tokens.slice(0, 11));
+      const rest = await answer(model, [...PROMPT, ...tokens.slice(0, 30)], { cached, maxTokens: 18 });
+      expect(rest.cachedTokens).toBeGreaterThan(PROMPT.length + 10);
+      expect(rest.tokens).toEqual(tokens.slice(30));
+    });
+  });
+});
+
+test("sampled text has the same distribution, though lookup always guesses a repeat", async () => {
+  await withSpeculation(await steadyModel(), {}, async (model) => {
+    const words = [40, 41, 42];
+    const repeats = async (seeds) => {
+      const tally = { same: 0, pairs: 0, accepted: 0, texts: [] };
+      for (const seed of seeds) {
+        const { tokens, decode } = await answer(model, PROMPT, { sampling: among(words, seed), maxTokens: 40 });
+        tally.same += tokens.filter((token, at) => token === tokens[at - 1]).length;
+        tally.pairs += tokens.length - 1;
+        tally.accepted += decode.accepted;
+        tally.texts.push(String(tokens));
+      }
+      return tally;
+    };
+    const seeds = Array.from({ length: 40 }, (_, at) => at + 1);
+    const plain = await plainly(model, () => repeats(seeds));
+    const [sameSeeds, otherSeeds] = [await repeats(seeds), await repeats(seeds.map((seed) => seed + 100))];
+    expect(new Set(plain.texts).size).toBeGreaterThan(30);
+    expect(otherSeeds.accepted).toBeGreaterThan(otherSeeds.pairs / 5);
+    // Rounding may tip a draw that falls on the border between two tokens.
+    expect(sameSeeds.texts.filter((text, at) => text !== plain.texts[at]).length).toBeLessThanOrEqual(3);
+    expect(Math.abs(otherSeeds.same - plain.same) / plain.pairs).toBeLessThan(0.06);
+  });
+});
+
+describe("a draft model", () => {
+  test("that agrees with the model is accepted, and a dense one that does not is given up", async () => {
+    const path = await steadyModel();
+    const accepted = (file) =>
+      withSpeculation(path, { speculate: { file } }, async (model) => {
+        const counts = [];
+        for (const prompt of [PROMPT, promptOf(5, 300)]) {
+          const generation = await answer(model, prompt);
+          expect(generation.tokens).toEqual((await plainly(model, () => answer(model, prompt))).tokens);
+          counts.push(await runRecord(model, generation));
+        }
+        return counts;
+      });
+    for (const run of await accepted(path)) {
+      expect(run).toMatchObject({ speculate: "model", accepted_tokens: run.drafted_tokens });
+      expect(run.accepted_tokens).toBeGreaterThan(35);
+      expect(run.per_token).toHaveLength(47);
+    }
+    const [dense] = await accepted(await generatedModel("dense", { layers: 1, vocabulary: 384 }));
+    expect(dense.drafted_tokens).toBeGreaterThan(10 * dense.accepted_tokens);
+  });
+
+  test("is refused if it has another vocabulary, is recurrent or is no model", async () => {
+    const load = async (file) => withSpeculation(await steadyModel(), { speculate: { file } }, () => {});
+    await expect(load(await generatedModel("dense", { layers: 1, vocabulary: 900 }))).rejects.toThrow(
+      /the draft model: .* has another vocabulary: it has 900 tokens, and the model has 320/,
+    );
+    await expect(load(await steadyModel("lfm2moe"))).rejects.toThrow(/the draft model: .* is recurrent/);
+    await expect(load("package.json")).rejects.toThrow(/the draft model: .*GGUF/);
+    await expect(load("absent.gguf")).rejects.toMatchObject({ code: "not_found" });
+  });
+});
+
+test.each([
+  ["by default in the library", "qwen3moe", { wire: "fast" }],
+  ["under the exact wire", "qwen3moe", { speculate: "ngram" }],
+  ["under stock, unless asked", "qwen3moe", { wire: "fast", speculate: "auto", stock: true }],
+  ["for a recurrent model", "lfm2moe", { wire: "fast", speculate: "ngram" }],
+])("speculation is off %s", async (_, form, options) => {
+  await withLoaded(await steadyModel(form), options, (model) => expect(model.speculator).toBeUndefined());
+});
+
+test("guesses stay in one micro-batch", () => {
+  const entry = (sequence, length, drafted) => ({ sequence, position: 0, tokens: Array(length).fill(1), drafted });
+  const batches = microBatches([entry(0, 6), entry(1, 4, 3)], 8, false);
+  expect(batches.map((batch) => batch.map(({ tokens }) => tokens.length))).toEqual([[6], [4]]);
+});
+
+test("`titan run` guesses by default, and reports it", async () => {
+  const run = async (...flags) =>
+    titan(["run", await steadyModel(), "--raw", "-p", "ab", "-n", 300, "--temp", 0, "--threads", 1, ...flags]);
+  const [json, summary, typo] = await Promise.all([run("--json"), run("--stock", "--speculate", "ngram"), run("--speculate", "ngrams")]);
+  const record = JSON.parse(json.stdout);
+  expect(record.speculate).toBe("ngram");
+  expect(record.accepted_tokens).toBeGreaterThan(0);
+  expect(summary.stderr).toMatch(/300 generated at .* \(\d+ of \d+ drafted tokens accepted\)/);
+  expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining("Choose off or ngram") });
+});
