@@ -18,7 +18,7 @@ async function measure() {
     experts: { [`host${1 + (layer % 2)}`]: "all" },
   }));
   writeFileSync("plan.yaml", JSON.stringify({ version: 1, layers: owned }));
-  const server = await startServer(model, ["--placement", "plan.yaml"], { cwd: process.cwd() });
+  const server = await startServer(model, ["--placement", "plan.yaml", "--speculate", "off"], { cwd: process.cwd() });
   await totalRate(server, 8, 8);
   const before = (await server.status()).totals.decode_time;
   await totalRate(server, 1, TOKENS);

@@ -30,7 +30,8 @@ describe("the tokens are those of plain decoding", () => {
       const { decode, steps } = await expectSameAnswer(model);
       expect(decode.tokens).toBe(47);
       expect(steps.length).toBe(47 - decode.accepted);
-      if (placement === "stages") expect(decode.nodes.map(({ calls }) => calls)).toEqual([0, steps.length, steps.length]);
+      if (placement === "stages")
+        expect(decode.nodes.map(({ calls }) => calls)).toEqual([0, steps.length, steps.length]);
     });
   });
 
@@ -161,7 +162,11 @@ test("guesses stay in one micro-batch", () => {
 test("`titan run` guesses by default, and reports it", async () => {
   const run = async (...flags) =>
     titan(["run", await steadyModel(), "--raw", "-p", "ab", "-n", 300, "--temp", 0, "--threads", 1, ...flags]);
-  const [json, summary, typo] = await Promise.all([run("--json"), run("--stock", "--speculate", "ngram"), run("--speculate", "ngrams")]);
+  const [json, summary, typo] = await Promise.all([
+    run("--json"),
+    run("--stock", "--speculate", "ngram"),
+    run("--speculate", "ngrams"),
+  ]);
   const record = JSON.parse(json.stdout);
   expect(record.speculate).toBe("ngram");
   expect(record.accepted_tokens).toBeGreaterThan(0);

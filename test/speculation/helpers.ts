@@ -6,7 +6,7 @@ import { withLoaded } from "../support/logits.js";
 
 /** With every expert in use, rounding cannot change the routing. */
 export const steadyModel = (form = "qwen3moe", more = {}) =>
-  generatedModel(form, { layers: 3, experts: 2, k: 2, expertType: "f16", ...more });
+  generatedModel(form, { layers: 3, experts: 2, k: 2, expertType: "f32", denseType: "f32", ...more });
 
 export const promptOf = (seed, length) =>
   Array.from({ length }, (_, at) => 3 + ((seed * 131 + at * at * 7 + at) % 256));

@@ -3,7 +3,9 @@ const DEPTHS = [1, 2, 3, 5, 7, 11, 15];
 /** With the token before them, as many as the engine still takes for decoding. */
 export const MAX_DRAFTED = 15;
 /** Drafting must promise this much. A wrong guess also costs later steps, by the experts that it evicts. */
-const MARGIN = 1.05;
+const MARGIN = 1.03;
+/** A cost that rests on one sample is taken to be this much higher, and less so with more. */
+const DOUBT = 0.12;
 /** A time is the median of this many steps. */
 const SAMPLES = 5;
 /** Plain steps are the yardstick: some come first, and one comes now and then. */
@@ -33,6 +35,10 @@ function keep(samples: number[], value: number): number[] {
   return [...samples, value].slice(-SAMPLES);
 }
 
+function hopedCost(depth: number, knownCost: number): number {
+  return 1 + Math.min(HOPED_TOKEN_COST * depth, (knownCost - 1) / 2);
+}
+
 /** Chooses how many tokens a step drafts, from what steps of each width have cost. It reads no clock. */
 export class DepthControl {
   #plainMs: number[] = [];
@@ -47,8 +53,9 @@ export class DepthControl {
     const distance = (other: number): number => Math.abs(Math.log(other / depth));
     const [nearest] = [...this.#costs].sort(([a], [b]) => distance(a) - distance(b));
     if (!nearest) return 1 + ASSUMED_TOKEN_COST * depth;
-    const cost = Math.max(1, median(nearest[1].samples));
-    return nearest[0] === depth ? cost : 1 + depth * Math.min(1, (cost - 1) / nearest[0]);
+    const [measured, { samples }] = nearest;
+    const cost = Math.max(1, median(samples)) * (1 + DOUBT / samples.length);
+    return measured === depth ? cost : 1 + depth * Math.min(1, (cost - 1) / measured);
   }
 
   #age(depth: number): number {
@@ -69,7 +76,7 @@ export class DepthControl {
     }
     const [probe] = options
       .filter(({ depth }) => depth !== best.depth && this.#age(depth) >= STALE_STEPS)
-      .filter(({ depth, gain }) => gain / (1 + HOPED_TOKEN_COST * depth) > MARGIN * best.rate)
+      .filter(({ depth, cost, gain }) => gain / hopedCost(depth, cost) > MARGIN * best.rate)
       .filter(({ cost, gain }) => cost - gain / best.rate <= this.#credit)
       .sort((a, b) => this.#age(b.depth) - this.#age(a.depth));
     return probe ? { depth: probe.depth, worth: probe.gain / best.rate } : { depth: best.depth };

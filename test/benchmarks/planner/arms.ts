@@ -13,7 +13,7 @@ const tailor = async (probe) => ({ promptTokens: (await makePrompt(probe, input)
 
 for (const [at, arm] of arms.entries()) {
   const flags = addEngineFlags(new Command()).parse(arm.split(" "), { from: "user" }).opts();
-  await withModel(path, { ...flags, tailor, measure: at === 0 ? "afresh" : true }, async (model) => {
+  await withModel(path, { speculate: "off", ...flags, tailor, measure: at === 0 ? "afresh" : true }, async (model) => {
     const answer = async (prompt, count) =>
       generate(model, {
         prompt: await makePrompt(model.engine, prompt),
