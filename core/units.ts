@@ -43,7 +43,10 @@ export function budgetBytes(budget: Budget, modelExpertBytes: number, autoBytes:
 
 const SECONDS_PER_UNIT: Record<string, number> = { s: 1, m: 60, h: 3600 };
 
-/** Reads `90s`, `10 min` or `2h`, and returns milliseconds. */
+/** 24 days. Node fires a timer of over 24.8 days at once. */
+export const MAX_DURATION_MS = 24 * 24 * 3_600_000;
+
+/** Reads `90s`, `10 min` or `2h`, and returns milliseconds, up to `MAX_DURATION_MS`. */
 export function parseDuration(text: string): number {
   const match = /^(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?)$/.exec(text.trim().toLowerCase());
   const unit = SECONDS_PER_UNIT[match?.[2]?.[0] ?? ""];
@@ -52,7 +55,7 @@ export function parseDuration(text: string): number {
       hint: "Write a number with a unit, such as 90s, 10 min or 2h.",
     });
   }
-  return Number(match?.[1]) * unit * 1000;
+  return Math.min(MAX_DURATION_MS, Number(match?.[1]) * unit * 1000);
 }
 
 /** Three significant digits in decimal units. Use `round: "up"` for a minimum that the user will type back. */

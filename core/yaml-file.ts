@@ -2,6 +2,7 @@ import { CST, type Document, isMap, isNode, isScalar, isSeq, Lexer, Parser, pars
 import type { z } from "zod";
 import { messageOf, TitanError } from "./errors.js";
 import { readTextFile } from "./text-file.js";
+import { textOf } from "./text-of.js";
 import { MiB } from "./units.js";
 import { foldKey, isMapping } from "./yaml-schema.js";
 
@@ -87,7 +88,7 @@ export function parseYaml<T>(text: string, path: string, format: YamlFormat<T>):
   if (isMapping(data)) {
     const key = Object.keys(data).find((typed) => foldKey(typed) === "version") ?? "version";
     const { [key]: written, ...rest } = data;
-    const version = Number(written ?? format.version);
+    const version = Number(textOf(written ?? format.version));
     if (!Number.isInteger(version) || version < 1) {
       throw fault(offsetOf(document, [key]), "version: expected a whole number", `Write version: ${format.version}.`);
     }

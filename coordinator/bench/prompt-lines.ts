@@ -1,5 +1,6 @@
 import { extname } from "node:path";
 import { TitanError } from "../../core/errors.js";
+import { textOf } from "../../core/text-of.js";
 import { foldKey, isMapping } from "../../core/yaml-schema.js";
 import { parseJson } from "./results/file.js";
 import type { Split, Workload, WorkloadPrompt } from "./workload.js";
@@ -11,9 +12,9 @@ const LINE_HINT = 'Write each line as {"prompt": "TEXT"}, {"turns": [...]} or {"
 
 function splitOf(named: unknown, place: number): Split {
   if (named === undefined) return place % HELDOUT_EVERY === 0 ? "heldout" : "fit";
-  const split = foldKey(String(named));
+  const split = foldKey(textOf(named));
   if (split === "fit" || split === "heldout") return split;
-  throw new TitanError("invalid_input", `unknown split "${String(named)}"`, { hint: "Choose fit or heldout." });
+  throw new TitanError("invalid_input", `unknown split "${textOf(named)}"`, { hint: "Choose fit or heldout." });
 }
 
 /** A prompt on each line: as it stands, or as JSON. Those that name no family are of `defaultFamily`. */
@@ -34,7 +35,7 @@ export function parsePromptLines(text: string, path: string, defaultFamily: stri
     if (prompt === undefined) {
       throw new TitanError("invalid_input", value === undefined ? "not JSON" : "no prompt", { hint: LINE_HINT });
     }
-    const family = String(fieldOf(fields, "family", "category") ?? defaultFamily);
+    const family = textOf(fieldOf(fields, "family", "category") ?? defaultFamily);
     const split = splitOf(fieldOf(fields, "split"), count(`\n${family}`));
     const chat = Array.isArray(prompt) || String(fieldOf(fields, "template")).toLowerCase() === "chat";
     return { id: `${family}/${split}/${count(`${family}/${split}`)}`, family, split, ...readPrompt(prompt, chat, []) };

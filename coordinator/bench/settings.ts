@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { TitanError } from "../../core/errors.js";
 import { nearest } from "../../core/nearest.js";
+import { textOf } from "../../core/text-of.js";
 import { checked, choice, FaultAt, foldKey, integer, isMapping, text } from "../../core/yaml-schema.js";
 import type { LoadOptions } from "../inference/options.js";
 import { MAX_OUTPUT_TOKENS } from "./workload-schema.js";
@@ -55,7 +56,7 @@ function settingName(typed: string, engine: EngineSettings): string {
 }
 
 function settingValue(name: string, written: unknown, engine: EngineSettings): string {
-  const value = name === "nodes" && Array.isArray(written) ? written.join("+") : written;
+  const value = name === "nodes" && Array.isArray(written) ? written.map(textOf).join("+") : written;
   const { data, error } = (OWN_SETTINGS[name] ?? text).safeParse(value);
   const issue = error?.issues[0];
   if (issue) {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { textOf } from "../../core/text-of.js";
 import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, choice, FaultAt, foldKey, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
 import type { Message } from "../inference/prompt.js";
@@ -39,8 +40,8 @@ function readText(value: unknown, path: PropertyKey[]): string {
 function readMessage(value: unknown, path: PropertyKey[]): Message {
   const named = isMapping(value) ? fieldOf(value, "role") : undefined;
   if (!isMapping(value) || named === undefined) return { role: "user", content: readText(value, path) };
-  const role = ROLES.find((known) => known === String(named).toLowerCase());
-  if (!role) throw new FaultAt(path, `unknown role "${String(named)}"`, `Choose from ${ROLES.join(", ")}.`);
+  const role = ROLES.find((known) => known === textOf(named).toLowerCase());
+  if (!role) throw new FaultAt(path, `unknown role "${textOf(named)}"`, `Choose from ${ROLES.join(", ")}.`);
   return { role, content: readText(fieldOf(value, "content"), path) };
 }
 

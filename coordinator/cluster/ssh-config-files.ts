@@ -1,9 +1,10 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { dirname, join, resolve, sep } from "node:path";
-import { type Directive, glob, LineType, parse } from "ssh-config";
+import { type Directive, LineType, parse } from "ssh-config";
 import { messageOf, TitanError } from "../../core/errors.js";
 import { decodeText } from "../../core/text-file.js";
 import { formatBytes, MiB } from "../../core/units.js";
+import { matchesWildcards } from "./ssh-pattern.js";
 
 /** OpenSSH's own limit, which also ends a file that includes itself. */
 const MAX_INCLUDE_DEPTH = 16;
@@ -45,7 +46,7 @@ function expandWildcards(path: string): string[] {
     .filter((folder) => statSync(folder).isDirectory())
     .flatMap((folder) =>
       readdirSync(folder)
-        .filter((name) => glob(pattern, name) && (pattern.startsWith(".") || !name.startsWith(".")))
+        .filter((name) => matchesWildcards(pattern, name) && (pattern.startsWith(".") || !name.startsWith(".")))
         .sort()
         .map((name) => join(folder, name)),
     );

@@ -1,9 +1,9 @@
 import { spawnSync } from "node:child_process";
 import { homedir, userInfo } from "node:os";
 import { dirname, join } from "node:path";
-import { glob } from "ssh-config";
 import { expandHome } from "../../core/paths.js";
 import { type ConfigLine, configError, includedFiles, readConfigLines } from "./ssh-config-files.js";
+import { matchesPatterns } from "./ssh-pattern.js";
 
 const MATCH_EXEC_TIMEOUT_MS = 10_000;
 const DEFAULT_CONNECT_TIMEOUT_S = 15;
@@ -89,7 +89,8 @@ class HostSettings {
     let active = true;
     for (const line of readConfigLines(path)) {
       const { keyword, values, place } = line;
-      if (keyword === "host") active = glob(values, this.alias) || glob(values, this.alias.toLowerCase());
+      if (keyword === "host")
+        active = matchesPatterns(values, this.alias) || matchesPatterns(values, this.alias.toLowerCase());
       else if (keyword === "match") active = this.#matches(values);
       else if (!active) continue;
       else if (keyword === "identityfile") this.identityFiles.push(...values);
@@ -115,7 +116,7 @@ class HostSettings {
     }
     const { hostName: host, alias: originalhost, user } = this;
     const subjects: Record<string, string> = { host, originalhost, user, localuser: userInfo().username };
-    return Object.hasOwn(subjects, criterion) && glob(argument.split(","), subjects[criterion] ?? "");
+    return Object.hasOwn(subjects, criterion) && matchesPatterns(argument.split(","), subjects[criterion] ?? "");
   }
 }
 

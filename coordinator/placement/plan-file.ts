@@ -4,6 +4,7 @@ import { z } from "zod";
 import { TitanError } from "../../core/errors.js";
 import { nearest, sameName } from "../../core/nearest.js";
 import { readTextFile } from "../../core/text-file.js";
+import { textOf } from "../../core/text-of.js";
 import { MiB } from "../../core/units.js";
 import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, FaultAt, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
@@ -58,7 +59,8 @@ export async function checkReplaceable(path: string): Promise<void> {
 }
 
 const ranges = z.preprocess(
-  (value) => (Array.isArray(value) ? value.join(" ") : typeof value === "number" ? `${value}` : (value ?? "")),
+  (value) =>
+    Array.isArray(value) ? value.map(textOf).join(" ") : typeof value === "number" ? `${value}` : (value ?? ""),
   z.string(),
 );
 const byNode = z.record(z.string(), ranges);

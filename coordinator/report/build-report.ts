@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import { TitanError } from "../../core/errors.js";
+import { textOf } from "../../core/text-of.js";
 import { isMapping } from "../../core/yaml-schema.js";
 import { parseJson, parseResults, readResultsText } from "../bench/results/file.js";
 import { type ResultRecord, type Run, recordsOf } from "../bench/results/records.js";
@@ -24,7 +25,7 @@ export async function buildReport(paths: readonly string[]): Promise<{ report: R
   for (const path of paths) {
     const text = await readResultsText(path);
     const whole = parseJson(text);
-    const load = isMapping(whole) ? OTHER_KINDS.get(String(whole.kind)) : undefined;
+    const load = isMapping(whole) ? OTHER_KINDS.get(textOf(whole.kind)) : undefined;
     if (load) {
       others.push(...(await load()).reportSections(whole));
       continue;

@@ -1,4 +1,5 @@
 import { TitanError } from "../../core/errors.js";
+import { textOf } from "../../core/text-of.js";
 import type { NativeTrace } from "../../native/simulator.js";
 import type { Split } from "../bench/workload.js";
 import type { ModelLayout } from "../models/layout.js";
@@ -50,7 +51,7 @@ export function badTrace(place: string, fault: string, hint = "Copy the file aga
 }
 
 export function outOfRange(place: string, id: unknown, experts: number): TitanError {
-  const fault = `expert ${String(id).slice(0, 40)} is out of range: ids run from 0 to ${experts - 1}`;
+  const fault = `expert ${textOf(id).slice(0, 40)} is out of range: ids run from 0 to ${experts - 1}`;
   return badTrace(place, fault, "Check that the trace is of the model that it describes.");
 }
 

@@ -2,7 +2,7 @@ import { dirname, resolve } from "node:path";
 import { z } from "zod";
 import { TitanError } from "../../core/errors.js";
 import { sameName } from "../../core/nearest.js";
-import { parseDuration, parseSize } from "../../core/units.js";
+import { MAX_DURATION_MS, parseDuration, parseSize } from "../../core/units.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
 import { checked, choice, FaultAt, integer, mapping, parsed, text } from "../../core/yaml-schema.js";
 import { MAX_OUTPUT_TOKENS, MAX_PROMPTS, oneOrMore } from "../bench/workload-schema.js";
@@ -51,7 +51,7 @@ export interface Workflow {
 /** Reads a duration as `parseDuration` does, or one in milliseconds. */
 export function parseLatency(value: string): number {
   const milliseconds = /^(\d+(?:\.\d+)?)\s*ms$/i.exec(value.trim())?.[1];
-  return milliseconds ? Number(milliseconds) : parseDuration(value);
+  return milliseconds ? Math.min(MAX_DURATION_MS, Number(milliseconds)) : parseDuration(value);
 }
 
 function parseAmount(value: string): number {

@@ -1,8 +1,8 @@
 import { createHash, createHmac, randomBytes } from "node:crypto";
 import { appendFileSync, existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { glob } from "ssh-config";
 import type { SshHost } from "../../coordinator/cluster/ssh-config.js";
+import { matchesPatterns } from "../../coordinator/cluster/ssh-pattern.js";
 import { decodeText } from "../../core/text-file.js";
 
 export interface KnownKey {
@@ -30,7 +30,7 @@ function hashName(name: string, salt: Buffer): string {
 }
 
 function namesHost(patterns: string, name: string): boolean {
-  if (!patterns.startsWith("|1|")) return glob(patterns.toLowerCase(), name);
+  if (!patterns.startsWith("|1|")) return matchesPatterns(patterns.toLowerCase().split(","), name);
   return hashName(name, Buffer.from(patterns.split("|")[2] ?? "", "base64")) === patterns;
 }
 

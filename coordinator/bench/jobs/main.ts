@@ -1,4 +1,5 @@
 // The process of one job: see core/job-process.ts.
+
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -10,7 +11,8 @@ import { formatKeyFile, type KeyFile, keyPath } from "../../../proto/key-files.j
 import type { LoadOptions } from "../../inference/options.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { readLayout } from "../../models/read-layout.js";
-import { JOB_VERSION, type Job, type JobEvent } from "./job.js";
+import type { JobEvent } from "./job.js";
+import { parseJob } from "./parse-job.js";
 import { runJob } from "./run-job.js";
 
 function emit(event: JobEvent): void {
@@ -54,12 +56,7 @@ input.on("close", () => {
   process.kill(process.pid, "SIGKILL");
 });
 try {
-  const job: Job = JSON.parse((await once(input, "line"))[0]);
-  if (job.version !== JOB_VERSION) {
-    throw new TitanError("incompatible", `the leader runs jobs of version ${JOB_VERSION}, not ${job.version}`, {
-      hint: "Run `titan up` to give it this version.",
-    });
-  }
+  const job = parseJob((await once(input, "line"))[0]);
   if (job.keys) useKeys(job.keys);
   const layout = await readLayout(modelPath);
   await runJob(layout, { ...job, options: withinLimit(job.options, layout, Number(limit)) }, emit);

@@ -5,6 +5,7 @@ import { dirname } from "node:path";
 import { TitanError } from "../../../core/errors.js";
 import { log } from "../../../core/log.js";
 import { readTextFile } from "../../../core/text-file.js";
+import { textOf } from "../../../core/text-of.js";
 import { MiB } from "../../../core/units.js";
 import { isMapping } from "../../../core/yaml-schema.js";
 import { RESULTS_VERSION, type ResultRecord, resultRecord } from "./records.js";
@@ -35,8 +36,8 @@ export function parseResults(text: string, path: string): ResultRecord[] {
   const records = lines.flatMap((line, at) => {
     if (!line.trim()) return [];
     const value = parseJson(line);
-    if (isMapping(value) && "session" in value && Number(value.version) > RESULTS_VERSION) {
-      const message = `${path} has results of version ${Number(value.version)}, and this Titan reads up to ${RESULTS_VERSION}`;
+    if (isMapping(value) && "session" in value && Number(textOf(value.version)) > RESULTS_VERSION) {
+      const message = `${path} has results of version ${Number(textOf(value.version))}, and this Titan reads up to ${RESULTS_VERSION}`;
       throw new TitanError("invalid_input", message, { hint: "Upgrade Titan." });
     }
     const { data } = resultRecord.safeParse(value);
