@@ -73,6 +73,7 @@ test("a bad frame or a bad Open is refused by its cause, and the worker lives on
     [{ rows: Buffer.alloc(100) }, "a row of layer 0 has 512 bytes"],
     [{ rows: Buffer.alloc(0) }, "row 0 is out of range"],
     [{ layer: 2 ** 31 }, "is not served here"],
+    [{ codec: 9 }, "codec 9 is unknown"],
     [{ handle: 999 }, "handle 999"],
   ]) {
     expect(await compute(fields)).toMatchObject({

@@ -1,6 +1,8 @@
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { promisify } from "node:util";
 import { ServerCredentials } from "@grpc/grpc-js";
+import { TitanError } from "../../core/errors.js";
 import { createServer } from "../../proto/channel.js";
 import type { LendRequest__Output as Keys } from "../../proto/generated/titan/v1/LendRequest.js";
 import { joinHostPort } from "../../proto/host-port.js";
@@ -19,6 +21,17 @@ export interface OwnServices {
   store: StoreServiceHandlers;
 }
 
+/** A parser's own message may quote the key, so it is left out. */
+function checkKeys({ authority, certificate, key }: Keys): void {
+  try {
+    new X509Certificate(authority);
+    if (new X509Certificate(certificate).checkPrivateKey(createPrivateKey(key))) return;
+  } catch {
+    // Refused below.
+  }
+  throw new TitanError("invalid_input", "the job's keys are not an authority, a certificate and its key in PEM");
+}
+
 /**
  * Serves a job's leader until `signal` aborts, and then cuts its connections. The leader may measure the worker,
  * send it experts and use them. It cannot drain it, prune it, start a job on it or lend it on.
@@ -30,6 +43,7 @@ export async function lend(
   onListening: (port: number) => void,
   signal: AbortSignal,
 ): Promise<void> {
+  checkKeys({ authority, certificate, key });
   const { Handshake, Statistics, Echo, ProbeDisk, ProbeCompute } = node;
   const { Want, Room, Put } = store;
   const server = createServer();

@@ -86,6 +86,10 @@ export class ExpertStream {
     const tokens = Math.min(Math.max(0, tokenClock - (this.#tokenClock ?? tokenClock)), MAX_TOKENS_BETWEEN_FRAMES);
     this.#tokenClock = tokenClock;
     return this.#answer(hold, { callId, epoch }, (share, ticket) => {
+      // A value that this protocol has no name for arrives as a number.
+      if (typeof frame.phase !== "string" || typeof frame.codec !== "string") {
+        throw new TitanError("invalid_input", `phase ${frame.phase} or codec ${frame.codec} is unknown`);
+      }
       if (handle === this.#handle && !(share instanceof StageShare)) return share.serve(frame, ticket, tokens);
       throw new TitanError("invalid_input", `handle ${handle} is no share of experts on this stream`);
     });

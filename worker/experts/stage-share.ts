@@ -11,6 +11,7 @@ import type { Stage__Output as Stage } from "../../proto/generated/titan/v1/Stag
 import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import { sumOf } from "../../proto/record.js";
 import type { WorkerContext } from "../context.js";
+import { checkStageContext } from "./check-stage.js";
 
 function expertRecords({ layers }: Open, { experts }: Stage): StoredModel["records"] {
   return layers.flatMap((layer, at) => {
@@ -61,6 +62,7 @@ export class StageShare {
       });
     }
     if (!stage.context) throw new TitanError("invalid_input", "the stage has no context");
+    await checkStageContext(stage, stage.context, cache.budgetBytes);
     const whole = expertBytes <= budgetBytes && (cache.capacity === 0 || experts.length === 0);
     const dense = stage.dense.map(({ hash, bytes, offset }) => ({ hash, partBytes: [bytes], offsets: [offset] }));
     await this.#engine.load({

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backend/assertions.h"
 #include "backend/devices.h"
 #include "backend/ggml-log.h"
 #include "base/pages.h"
@@ -64,7 +65,9 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
   }
 
   takeGgmlErrors();
+  CaughtAssertions assertions;
   model_ = loadWeights(options, params);
+  assertions.check();
   if (stage_) stage_->loaded();
   std::string errors = takeGgmlErrors();
   if (cancelled) throw Error("cancelled", "interrupted");
@@ -84,8 +87,10 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
   // Otherwise sequences of unequal length become separate micro-batches, and each pays every round trip.
   params.kv_unified = true;
   if (tap) params.cb_eval = RouterTap::callback, params.cb_eval_user_data = tap;
+  CaughtAssertions assertions;
   llama_context_ptr context(llama_init_from_model(get(), params));
   std::string errors = takeGgmlErrors();
+  assertions.check();
   if (!context)
     throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
   // Without a memory, llama.cpp encodes the whole input at once, and aborts if it may not give all its outputs.
