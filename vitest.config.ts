@@ -1,13 +1,17 @@
 import { defineConfig } from "vitest/config";
 import SlowFirst from "./test/support/slow-first.js";
 
+const preload = process.env.TITAN_PRELOAD;
+
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
     reporters: ["default", "./test/support/skip-reporter.ts"],
     sequence: { sequencer: SlowFirst },
     setupFiles: ["test/support/own-home.ts"],
-    testTimeout: 120_000,
+    // Only the tests and their children run under a sanitizer, and they take several times as long.
+    env: preload ? { LD_PRELOAD: preload } : {},
+    testTimeout: preload ? 1_200_000 : 120_000,
     hookTimeout: 120_000,
     maxWorkers: 2,
   },
