@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 
-const MIN_LEFT_BYTES = 3e9;
+const MIN_LEFT_BYTES = 0.7e9;
 
 /** The first to be killed if memory runs out. It ends with its parent, or at its deadline. */
 const HOLDER = `

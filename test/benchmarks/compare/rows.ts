@@ -1,0 +1,107 @@
+/** The arms' names, as the table shows them. */
+export const ARM = {
+  auto: "Titan, auto",
+  striped: "Titan, striped",
+  speculating: "Titan, auto with speculation",
+  oneNode: "Titan on one node",
+  slots: "Titan, all in slots",
+  remote: "Titan, a remote layer",
+  stock: "stock",
+  llama: "llama.cpp's own process",
+  alone: "llama.cpp on one node",
+  layers: "RPC by layers",
+  pipelined: "RPC by layers, pipelined",
+  experts: "RPC with remote experts",
+  echo: "a bare grpc-js echo",
+};
+
+export const speculating = (arm) => `${arm}, speculating`;
+
+/** A `rate` is better when it is high, and a time when it is low. */
+export const FIGURES = {
+  prefill: { unit: "tok/s", rate: true },
+  decode: { unit: "tok/s", rate: true },
+  "first token": { unit: "s" },
+  layer: { unit: "ms" },
+  p50: { unit: "ms" },
+  p99: { unit: "ms" },
+};
+
+const WAYS = [ARM.alone, ARM.layers, ARM.experts];
+const PIPELINED_TOO = [...WAYS, ARM.pipelined];
+const pooled = (against) => ({
+  what: "no node holds the model, together they do",
+  titan: ARM.auto,
+  against,
+  targets: { decode: { times: 1 }, prefill: { times: 1.3 } },
+});
+const STRIPED = {
+  what: "the same, with a trip a layer",
+  titan: ARM.striped,
+  against: [ARM.experts],
+  targets: { decode: { times: 1.1 }, prefill: { times: 1.5 } },
+};
+
+/**
+ * Rows with the same `trial` run together. Each figure is judged against the best of `against`; `also` is only
+ * reported. A target is a least ratio (`times`) or a most difference (`moreMs`).
+ */
+export const ROWS = {
+  "cpu-auto": { trial: "cpu", ...pooled(PIPELINED_TOO) },
+  "cpu-striped": { trial: "cpu", ...STRIPED },
+  "cpu-edits": {
+    trial: "edits",
+    what: "the same, on code edits",
+    titan: ARM.speculating,
+    against: WAYS,
+    also: WAYS.map(speculating),
+    targets: { decode: { times: 1.5 } },
+  },
+  "cpu-call": {
+    trial: "calls",
+    what: "a remote layer, less its compute",
+    titan: ARM.remote,
+    against: [ARM.echo],
+    targets: { p50: { moreMs: 0.15 }, p99: { moreMs: undefined } },
+  },
+  "wide-pooled": {
+    trial: "widePooled",
+    what: "pooled memory holds the model",
+    titan: ARM.auto,
+    against: [ARM.oneNode],
+    targets: { decode: { times: 2 } },
+  },
+  "wide-half": {
+    trial: "wideHalf",
+    what: "pooled memory holds half the model",
+    titan: ARM.auto,
+    against: WAYS,
+    targets: { decode: { times: 3 } },
+  },
+  "wide-start": {
+    trial: "secondStart",
+    what: "a second start, with RPC's cache on",
+    titan: ARM.auto,
+    against: [ARM.layers],
+    targets: { "first token": { times: 3 } },
+  },
+  "gpu-auto": { trial: "gpu", ...pooled(WAYS) },
+  "gpu-striped": { trial: "gpu", ...STRIPED },
+  "gpu-layer": {
+    trial: "gpuAlone",
+    what: "one node, a layer through Titan's device",
+    titan: ARM.slots,
+    against: [ARM.stock],
+    targets: { layer: { moreMs: 0.06 } },
+  },
+  "gpu-resident": {
+    trial: "gpuAlone",
+    what: "one node, all resident",
+    titan: ARM.auto,
+    against: [ARM.stock],
+    also: [ARM.llama],
+    targets: { decode: { times: 0.97 }, prefill: { times: 0.97 } },
+  },
+};
+
+export const armsOf = ({ titan, against, also = [] }) => [titan, ...against, ...also];
