@@ -110,6 +110,8 @@ export interface MemoryUse {
 export interface Probe extends Vocabulary {
   /** Whether a sequence can forget its last tokens and keep the others. A recurrent state cannot. */
   rollsBack(): boolean;
+  /** Whether some layers attend only to the latest tokens. */
+  slidesWindow(): boolean;
   /** What llama.cpp would allocate. */
   predictMemory(context: ContextOptions): Promise<MemoryUse>;
   /** The probe must be on the CPU. */

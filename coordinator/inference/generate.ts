@@ -87,7 +87,7 @@ async function decode(
     sample: true,
     drafted: draft.length,
   };
-  const result = await model.step([entry], { signal });
+  const result = await model.step([entry], { signal, pieceTokens: proposal?.pieceTokens });
   proposal?.settle(result);
   const right = result.accepted[0]?.length ?? 0;
   cached.push(...tokens.slice(0, 1 + right));

@@ -32,6 +32,13 @@ export interface NodeInfo {
   peakRssBytes: number;
 }
 
+export interface StepOptions {
+  logits?: boolean;
+  signal?: AbortSignal | undefined;
+  /** For a step that is one token and its guesses: stages verify it in pieces of this size, and work at once. */
+  pieceTokens?: number | undefined;
+}
+
 /** A model that is ready to compute, on the coordinator and its workers. Nodes are numbered as in the placement. */
 export class LoadedModel {
   readonly plan: LoadPlan;
@@ -106,10 +113,15 @@ export class LoadedModel {
   }
 
   async #startSpeculator(): Promise<void> {
-    const { speculation, engineContext } = this.plan;
+    const { speculation, engineContext, stages } = this.plan;
     if (!speculation) return;
     const draftModel = speculation.draft && new DraftModel(speculation.draft, this.engine.vocabularySize());
-    this.speculator = new Speculator(draftModel ?? NGRAM_DRAFTER, engineContext.maxOutputs - engineContext.sequences);
+    const overlapping = stages && speculation.allowsPieces ? stages.ranges.length : 1;
+    this.speculator = new Speculator(
+      draftModel ?? NGRAM_DRAFTER,
+      engineContext.maxOutputs - engineContext.sequences,
+      overlapping,
+    );
     await draftModel?.load();
   }
 
@@ -124,14 +136,11 @@ export class LoadedModel {
   }
 
   /** Runs one batch. If it fails or is interrupted, its sequences are as they were. */
-  async step(
-    entries: StepEntry[],
-    options: { logits?: boolean; signal?: AbortSignal | undefined } = {},
-  ): Promise<StepResult> {
+  async step(entries: StepEntry[], options: StepOptions = {}): Promise<StepResult> {
     const { logits = false, signal } = options;
     try {
       signal?.throwIfAborted();
-      const result = await (this.#pipeline?.step(entries, logits, signal) ?? this.#stepHere(entries, logits, signal));
+      const result = await (this.#pipeline?.step(entries, options) ?? this.#stepHere(entries, logits, signal));
       this.#meter.addStep(entries, result);
       return result;
     } catch (error) {

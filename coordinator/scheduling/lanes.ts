@@ -43,7 +43,7 @@ export class Lanes {
     this.#flying.set(batch, controller);
     for (const { job } of batch.shares) job.stepping = true;
     const stepping = this.#model
-      .step(entries, { signal: controller.signal })
+      .step(entries, { signal: controller.signal, pieceTokens: batch.proposal?.pieceTokens })
       .then((result) => ({ result, usage: this.#usageSinceLast() }))
       .catch((error: unknown) => ({ error }));
     // Node takes an addon's results ahead of sockets and timers, so quick steps alone would starve those.

@@ -40,8 +40,8 @@ function edits(length, changed, random = randomFrom(7)) {
 }
 
 /** Plays a text's tokens from 200 on. A step takes `cost(drafted, position)`, give or take a fifth. */
-async function play(text, cost, drafter = NGRAM_DRAFTER) {
-  const speculator = new Speculator(drafter, 15);
+async function play(text, cost, { drafter = NGRAM_DRAFTER, stages = 1 } = {}) {
+  const speculator = new Speculator(drafter, 15, stages);
   const random = randomFrom(3);
   const answer = { sequence: 0, tokens: text.slice(0, 200) };
   const { tokens } = answer;
@@ -49,14 +49,14 @@ async function play(text, cost, drafter = NGRAM_DRAFTER) {
   while (tokens.length < text.length) {
     const at = tokens.length;
     const asking = [{ answer, limit: text.length - at - 1 }];
-    const { drafts, settle } = await speculator.propose({ asking, all: [answer], room: 100 });
+    const { drafts, pieceTokens, settle } = await speculator.propose({ asking, all: [answer], room: 100 });
     const [draft] = drafts;
     const right = [...draft, -1].findIndex((token, place) => token !== text[at + place]);
-    const time = cost(draft.length, at);
+    const time = cost(draft.length, at, pieceTokens && { size: pieceTokens, run: 1 + Math.floor(right / pieceTokens) });
     const accepted = [draft.slice(0, right).map((token) => ({ token, odds: [] }))];
     settle({ accepted, sampled: [text[at + right]], elapsedMs: time * (0.8 + 0.4 * random()) });
     tokens.push(...text.slice(at, at + right + 1));
-    steps.push({ at, depth: draft.length, time, plainTime: (right + 1) * cost(0, at) });
+    steps.push({ at, depth: draft.length, pieceTokens, time, plainTime: (right + 1) * cost(0, at) });
   }
   return steps;
 }
@@ -102,13 +102,29 @@ describe("the depth", () => {
     expect(speedUp(await play(edits(1000, 0.02), (depth) => (depth > 0 ? 2.5 : 1)))).toBeGreaterThan(3);
   });
 
+  test("goes in pieces where stages work at once, and whole where they share a processor", async () => {
+    const onStages = (tokenCost, timesFor) =>
+      play(
+        edits(1500, 0.03),
+        (depth, _, pieces) =>
+          pieces ? linear(tokenCost)(pieces.size - 1) * timesFor(pieces.run) : linear(tokenCost)(depth),
+        { stages: 3 },
+      );
+    const inPieces = (steps) => steps.filter(({ pieceTokens }) => pieceTokens).length / steps.length / wideShare(steps);
+    const [apart, sharing] = [await onStages(0.6, (run) => (run + 2) / 3), await onStages(0.2, (run) => run + 1)];
+    expect(speedUp(apart)).toBeGreaterThan(1.9);
+    expect(inPieces(apart)).toBeGreaterThan(0.8);
+    expect(speedUp(sharing)).toBeGreaterThan(2.5);
+    expect(inPieces(sharing)).toBeLessThan(0.2);
+  });
+
   test("gives up on a draft model that is always wrong, and tries it now and then", async () => {
     const wrong = {
       prior: () => 0.7,
       foresee: (_, count) => ({ kinds: Array(count).fill(0), free: [] }),
       draft: async ([{ depth }]) => ({ drafts: [Array(depth).fill(-5)], draftMs: 0, catchUpMs: 0 }),
     };
-    const steps = await play(edits(3000, 0), linear(0.3), wrong);
+    const steps = await play(edits(3000, 0), linear(0.3), { drafter: wrong });
     expect(speedUp(steps)).toBeGreaterThan(0.98);
     expect(wideShare(steps.slice(1000))).toBeGreaterThan(0);
   });

@@ -12,9 +12,9 @@ const workers = useWorkers(2);
 const PROMPT = promptOf(1, 20);
 
 /** Answers without guesses and then with ones that are mostly right, and expects no difference. */
-async function expectSameAnswer(model, request = {}, prompt = PROMPT) {
+async function expectSameAnswer(model, { pieceTokens, ...request } = {}, prompt = PROMPT) {
   const plain = await plainly(model, () => answer(model, prompt, request));
-  guessFrom(model, [[...prompt, ...plain.tokens, ...promptOf(2, 16)]]);
+  guessFrom(model, [[...prompt, ...plain.tokens, ...promptOf(2, 16)]], pieceTokens);
   const guessed = await answer(model, prompt, request);
   expect(guessed).toMatchObject({ tokens: plain.tokens, text: plain.text, finish: plain.finish });
   expect(guessed.decode.accepted).toBeGreaterThan(plain.tokens.length / 3);
@@ -35,21 +35,25 @@ describe("the tokens are those of plain decoding", () => {
     });
   });
 
-  test("with a seed, penalties, a grammar, a stop string, and up to the end of the context", async () => {
-    await withSpeculation(await steadyModel(), { ctx: 256 }, async (model) => {
-      const sampling = { seed: 5, temperature: 0.8, topK: 4, repeatPenalty: 1.3, presencePenalty: 0.5 };
-      await expectSameAnswer(model, { sampling });
-      const said = "Only this sentence may be said, and then it ends.";
-      const form = { triggers: [], opening: "", grammarHasOpening: false, thinkingStart: "", thinkingEnds: [] };
-      const steered = { temperature: 0, constraint: { ...form, grammar: `root ::= "${said}"` } };
-      const request = { sampling: steered, ignoreEnd: false, maxTokens: 99 };
-      expect(await expectSameAnswer(model, request)).toMatchObject({ text: said, finish: "end" });
-      const stopped = await expectSameAnswer(model, { ...request, stops: [", and"] });
-      expect(stopped).toMatchObject({ text: "Only this sentence may be said", finish: "stop" });
-      const full = await expectSameAnswer(model, { maxTokens: undefined }, promptOf(3, 220));
-      expect([full.finish, full.tokens.length]).toEqual(["context", 37]);
-    });
-  });
+  test.each([undefined, 1, 3])(
+    "with a seed, a grammar, a stop string and a full context, in pieces of %s",
+    async (pieceTokens) => {
+      const cluster = pieceTokens && { placement: "stages", connected: workers() };
+      await withSpeculation(await steadyModel(), { ctx: 256, ...cluster }, async (model) => {
+        const sampling = { seed: 5, temperature: 0.8, topK: 4, repeatPenalty: 1.3, presencePenalty: 0.5 };
+        await expectSameAnswer(model, { sampling, pieceTokens });
+        const said = "Only this sentence may be said, and then it ends.";
+        const form = { triggers: [], opening: "", grammarHasOpening: false, thinkingStart: "", thinkingEnds: [] };
+        const steered = { temperature: 0, constraint: { ...form, grammar: `root ::= "${said}"` } };
+        const request = { sampling: steered, ignoreEnd: false, maxTokens: 99, pieceTokens };
+        expect(await expectSameAnswer(model, request)).toMatchObject({ text: said, finish: "end" });
+        const stopped = await expectSameAnswer(model, { ...request, stops: [", and"] });
+        expect(stopped).toMatchObject({ text: "Only this sentence may be said", finish: "stop" });
+        const full = await expectSameAnswer(model, { maxTokens: undefined, pieceTokens }, promptOf(3, 220));
+        expect([full.finish, full.tokens.length]).toEqual(["context", 37]);
+      });
+    },
+  );
 
   test.each([1, 3])("behind a sliding window, on %i nodes", async (nodes) => {
     const cluster = nodes > 1 && { placement: "stages", connected: workers() };
@@ -59,16 +63,48 @@ describe("the tokens are those of plain decoding", () => {
     });
   });
 
-  test("when a stage's worker is killed between guesses", async () => {
+  test.each([undefined, 2])("when a stage's worker is killed in a step, in pieces of %s", async (pieceTokens) => {
     const connected = await connectCluster({ localWorkers: 1, backend: "cpu", threads: 1 });
     onTestFinished(() => connected.close());
     await withSpeculation(await steadyModel(), { placement: "stages", connected }, async (model) => {
-      const { tokens } = await expectSameAnswer(model);
-      const onToken = (_, count) => count === 20 && process.kill(connected.workers[0].local.pid, "SIGKILL");
-      const again = await answer(model, PROMPT, { onToken });
+      const { tokens } = await expectSameAnswer(model, { pieceTokens });
+      const { step } = model.engine;
+      let armed = true;
+      model.engine.step = (entries, ...rest) => {
+        if (armed && entries[0].position >= 35 && entries[0].position % 7 === 0) {
+          armed = !process.kill(connected.workers[0].local.pid, "SIGKILL");
+        }
+        return step(entries, ...rest);
+      };
+      const again = await answer(model, PROMPT);
       expect(again.tokens).toEqual(tokens);
       expect(again.decode.nodes[1].losses).toBe(1);
       expect(again.steps.slice(-3).some((step) => step.tokens > 1)).toBe(true);
+    });
+  });
+
+  test("in pieces, of which those after a wrong guess go no further, and which an interruption undoes", async () => {
+    await withSpeculation(await steadyModel(), { placement: "stages", connected: workers() }, async (model) => {
+      const { tokens } = await plainly(model, () => answer(model, PROMPT));
+      const verify = (fed, signal) => {
+        const entry = { sequence: 0, position: 20, tokens: fed, outputs: 16, drafted: 15, sample: true };
+        return model.step([entry], { pieceTokens: 2, signal });
+      };
+      await model.engine.rollback(0, 20);
+      const [stop, { step }] = [new AbortController(), model.engine];
+      model.engine.step = (entries, ...rest) => {
+        if (entries[0].position === 24) stop.abort(new Error("enough"));
+        return step(entries, ...rest);
+      };
+      await expect(verify(tokens.slice(0, 16), stop.signal)).rejects.toThrow("enough");
+      expect((await verify(tokens.slice(0, 16))).sampled).toEqual([tokens[16]]);
+      await model.engine.rollback(0, 20);
+
+      const before = model.usage().nodes[1].calls;
+      const { accepted, sampled } = await verify(tokens.slice(0, 16).with(3, 0));
+      expect([...accepted[0].map(({ token }) => token), ...sampled]).toEqual(tokens.slice(1, 4));
+      expect(model.usage().nodes[1].calls - before).toBe(4);
+      expect(await model.engine.rollback(0, 99)).toBe(23);
     });
   });
 

@@ -20,8 +20,11 @@ export function withSpeculation(path, options, use) {
   });
 }
 
-/** Makes the model guess from `texts`, which hold prompts and their answers, but wrongly at every 7th position. */
-export function guessFrom(model, texts) {
+/**
+ * Makes the model guess from `texts`, which hold prompts and their answers, but wrongly at every 7th position.
+ * With `pieceTokens`, stages verify a lone answer's guesses in such pieces.
+ */
+export function guessFrom(model, texts, pieceTokens?) {
   const foresee = ({ tokens }, count) => {
     const text = texts.find((one) => tokens.every((token, at) => one[at] === token)) ?? [];
     const spoilt = text.map((token, at) => (at % 7 === 0 ? 3 + (token % 200) : token));
@@ -29,6 +32,11 @@ export function guessFrom(model, texts) {
     return { kinds: free.map(() => 32), free };
   };
   model.speculator = new Speculator({ ...NGRAM_DRAFTER, foresee }, 15);
+  const propose = model.speculator.propose.bind(model.speculator);
+  model.speculator.propose = async (step) => ({
+    ...(await propose(step)),
+    ...(step.all.length === 1 && { pieceTokens }),
+  });
 }
 
 export async function plainly(model, use) {

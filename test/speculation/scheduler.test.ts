@@ -33,7 +33,7 @@ async function expectSameAnswers(model, requests, { oracle = true } = {}) {
   const askAll = () => Promise.all(requests.map(([prompt, more]) => ask(scheduler, prompt, more)));
   const plain = await plainly(model, askAll);
   const texts = plain.map(({ tokens }, at) => [...requests[at][0], ...tokens, ...promptOf(9, 16)]);
-  if (oracle) guessFrom(model, texts);
+  if (oracle) guessFrom(model, texts, 2);
   for (const [at, guessed] of (await askAll()).entries()) {
     expect(guessed).toMatchObject({ answerTokens: plain[at].tokens.length, finish: plain[at].finish });
     expectSame(guessed, plain[at]);

@@ -1,116 +1,123 @@
+import { sum } from "../../placement/facts.js";
+import { Costs, median, STALE_STEPS, withSample } from "./costs.js";
+
 /** The counts of drafted tokens that a step may have. Few, so that each is soon measured. */
 const DEPTHS = [1, 2, 3, 5, 7, 11, 15];
 /** With the token before them, as many as the engine still takes for decoding. */
 export const MAX_DRAFTED = 15;
 /** Drafting must promise this much. A wrong guess also costs later steps, by the experts that it evicts. */
 const MARGIN = 1.05;
-/** A cost that rests on one sample is taken to be this much higher, and less so with more. */
-const DOUBT = 0.12;
-/** A time is the median of this many steps. */
-const SAMPLES = 5;
 /** Plain steps are the yardstick: some come first, and one comes now and then, sooner where the gain is small. */
 const FIRST_PLAIN_STEPS = 2;
 const MAX_WIDE_RUN = 24;
-/** What a drafted token may cost, in plain steps: assumed until one is measured, and hoped for by a probe. */
-const ASSUMED_TOKEN_COST = 0.4;
+
+// The amounts below are in plain steps.
+/** A probe hopes that a drafted token costs no more than this. */
 const HOPED_TOKEN_COST = 0.2;
-/** The share of the time that probes may lose, and the most that is saved up for them, in plain steps. */
+/** The share of the time that probes may lose, the most that is saved up for them, and the most that one hitch owes. */
 const PROBE_SHARE = 0.005;
 const MAX_CREDIT = 2;
+const MAX_DEBT = 8;
 /** First tries that promise this speed-up have a fund of their own, so that one slow step does not end the search. */
 const GREAT_PROMISE = 1.5;
 const GRANT = 2;
-/** After this many steps a depth's cost may be probed, and its old samples give way to the next. */
-const STALE_STEPS = 48;
-/** A probe that takes less than this share of what was expected outdates all old samples. */
-const CHANGED = 0.55;
 
 export interface Choice {
   depth: number;
-  /** `worth` is the time, in plain steps, that the best known depth would take for the same tokens. */
+  /** With this, the step goes through the stages in pieces of this size, and ends at the piece with a wrong guess. */
+  pieceTokens?: number | undefined;
+  /** `worth` is the time that the best known choice would take for the same tokens. */
   probe?: { worth: number; fund: "credit" | "grant" };
 }
 
-/** The lower one, since noise only adds time. */
-function median(values: readonly number[]): number {
-  return values.toSorted((a, b) => a - b)[(values.length - 1) >> 1] as number;
+export interface Outcome {
+  accepted: number;
+  elapsedMs: number;
+  /** Further time that the step needed only because those before it were plain. */
+  onceMs: number;
 }
 
-function keep(samples: number[], value: number): number[] {
-  return [...samples, value].slice(-SAMPLES);
+/** A choice with the time and the tokens that are expected of it. */
+interface Option extends Choice {
+  cost: number;
+  gain: number;
 }
 
-function hopedCost(depth: number, knownCost: number): number {
-  return 1 + Math.min(HOPED_TOKEN_COST * depth, (knownCost - 1) / 2);
-}
-
-/** Chooses how many tokens a step drafts, from what steps of each width have cost. It reads no clock. */
+/** Chooses how many tokens a step drafts, from what steps of each shape have cost. It reads no clock. */
 export class DepthControl {
+  readonly #stages: number;
+  readonly #whole = new Costs();
+  /** Of steps whose pieces all ran. */
+  readonly #inPieces = new Costs();
+  readonly #funds = { credit: MAX_CREDIT / 4, grant: GRANT };
   #plainMs: number[] = [];
-  /** By depth: the times of its last steps, in plain steps, and when the last one was. */
-  readonly #costs = new Map<number, { samples: number[]; atStep: number }>();
   #steps = 0;
   #wideRun = 0;
-  readonly #funds = { credit: MAX_CREDIT / 4, grant: GRANT };
 
-  /** A depth that was never tried is scaled from the nearest that was. */
-  #cost(depth: number): number {
-    const distance = (other: number): number => Math.abs(Math.log(other / depth));
-    const [nearest] = [...this.#costs].sort(([a], [b]) => distance(a) - distance(b));
-    if (!nearest) return 1 + ASSUMED_TOKEN_COST * depth;
-    const [measured, { samples }] = nearest;
-    const cost = Math.max(1, median(samples)) * (1 + DOUBT / samples.length);
-    return 1 + (depth * (cost - 1)) / measured;
+  /** With several `stages`, a step may go in pieces, so that they work at once. */
+  constructor(stages: number) {
+    this.#stages = stages;
   }
 
-  #age(depth: number): number {
-    return this.#steps - (this.#costs.get(depth)?.atStep ?? -STALE_STEPS);
+  #costsOf({ pieceTokens }: Choice): Costs {
+    return pieceTokens ? this.#inPieces : this.#whole;
+  }
+
+  /** The part of its full time that a step takes if this many of its pieces reach the last stage. */
+  #shareOfTime({ depth, pieceTokens = depth + 1 }: Choice, pieces: number): number {
+    return (pieces + this.#stages - 1) / (Math.ceil((depth + 1) / pieceTokens) + this.#stages - 1);
+  }
+
+  #options(gains: readonly number[]): Option[] {
+    return DEPTHS.filter((depth) => depth <= gains.length).flatMap((depth) => {
+      const drafted = gains.slice(0, depth);
+      const whole = { depth, gain: 1 + sum(drafted), cost: this.#whole.of(depth) };
+      if (this.#stages === 1) return [whole];
+      const pieceTokens = Math.ceil((depth + 1) / (this.#stages + 1));
+      const pieces = 1 + sum(drafted.filter((_, at) => (at + 1) % pieceTokens === 0));
+      const cost = Math.max(1, this.#inPieces.of(depth) * this.#shareOfTime({ depth, pieceTokens }, pieces));
+      return [{ ...whole, pieceTokens, cost }, whole];
+    });
+  }
+
+  /** An option that may beat `rate` if its cost is out of date, and that the funds allow. */
+  #probe(options: Option[], rate: number): Choice | undefined {
+    const age = (option: Option): number => this.#costsOf(option).age(option.depth, this.#steps);
+    for (const option of options.filter((one) => age(one) >= STALE_STEPS).sort((a, b) => age(b) - age(a))) {
+      const { depth, cost, gain } = option;
+      const worth = gain / rate;
+      const promise = worth / (1 + Math.min(HOPED_TOKEN_COST * depth, (cost - 1) / 2));
+      const fund = promise > GREAT_PROMISE && !this.#costsOf(option).has(depth) ? "grant" : "credit";
+      // However dear the last sample was, a first try risks a step a token, and the least depth is tried in the end.
+      const risk = Math.min(cost - worth, fund === "grant" ? 1 + depth - worth : depth === 1 ? MAX_CREDIT : Infinity);
+      if (promise > MARGIN && risk <= this.#funds[fund]) return { ...option, probe: { worth, fund } };
+    }
+    return undefined;
   }
 
   /** `gains` is what each further drafted token is expected to add to a plain step's yield of 1, largest first. */
   choose(gains: readonly number[]): Choice {
-    if (this.#plainMs.length < FIRST_PLAIN_STEPS) return { depth: 0 };
-    const options = DEPTHS.filter((depth) => depth <= gains.length).map((depth) => ({
-      depth,
-      cost: this.#cost(depth),
-      gain: gains.slice(0, depth).reduce((sum, gain) => sum + gain, 1),
-    }));
-    let best = { depth: 0, rate: 1 };
-    for (const { depth, cost, gain } of options) {
-      if (gain / cost > Math.max(MARGIN, best.rate)) best = { depth, rate: gain / cost };
-    }
-    if (this.#wideRun > Math.min(MAX_WIDE_RUN, MAX_WIDE_RUN * (best.rate - 1))) return { depth: 0 };
-    const stale = options.filter(({ depth }) => depth !== best.depth && this.#age(depth) >= STALE_STEPS);
-    for (const { depth, cost, gain } of stale.sort((a, b) => this.#age(b.depth) - this.#age(a.depth))) {
-      const worth = gain / best.rate;
-      const promise = worth / hopedCost(depth, cost);
-      const fund = promise > GREAT_PROMISE && !this.#costs.has(depth) ? "grant" : "credit";
-      // However dear the last sample was, a first try risks a step a token, and the least depth is tried in the end.
-      const risk = Math.min(cost - worth, fund === "grant" ? 1 + depth - worth : depth === 1 ? MAX_CREDIT : Infinity);
-      if (promise > MARGIN && risk <= this.#funds[fund]) return { depth, probe: { worth, fund } };
-    }
-    return { depth: best.depth };
+    const plain = { depth: 0, cost: 1, gain: 1 };
+    if (this.#plainMs.length < FIRST_PLAIN_STEPS) return plain;
+    const options = this.#options(gains);
+    const rateOf = ({ gain, cost }: Option): number => gain / cost;
+    const best = options.reduce((so, one) => (rateOf(one) > Math.max(MARGIN, rateOf(so)) ? one : so), plain);
+    if (this.#wideRun > MAX_WIDE_RUN * Math.min(1, rateOf(best) - 1)) return plain;
+    const others = options.filter((option) => option !== best);
+    return this.#probe(others, rateOf(best)) ?? best;
   }
 
-  #measure(depth: number, cost: number): void {
-    const isStale = (other: number): boolean => this.#age(other) > STALE_STEPS;
-    // Times have changed, and the other depths' old costs would keep them from ever being tried.
-    if (isStale(depth) && cost < CHANGED * this.#cost(depth)) {
-      for (const other of this.#costs.keys()) if (isStale(other)) this.#costs.delete(other);
-    }
-    const earlier = isStale(depth) ? [] : (this.#costs.get(depth)?.samples ?? []);
-    this.#costs.set(depth, { samples: keep(earlier, cost), atStep: this.#steps });
-  }
-
-  /** `onceMs` is time that the step needed only because those before it were plain. */
-  record({ depth, probe }: Choice, elapsedMs: number, onceMs = 0): void {
+  record(choice: Choice, { accepted, elapsedMs, onceMs }: Outcome): void {
+    const { depth, pieceTokens = depth + 1, probe } = choice;
+    const funds = this.#funds;
     this.#steps++;
     this.#wideRun = depth > 0 ? this.#wideRun + 1 : 0;
-    if (depth === 0) this.#plainMs = keep(this.#plainMs, elapsedMs);
+    if (depth === 0) this.#plainMs = withSample(this.#plainMs, elapsedMs);
     const plainMs = median(this.#plainMs);
-    if (depth > 0) this.#measure(depth, elapsedMs / plainMs);
+    const fullMs = elapsedMs / this.#shareOfTime(choice, 1 + Math.floor(accepted / pieceTokens));
+    if (depth > 0) this.#costsOf(choice).record(depth, fullMs / plainMs, this.#steps);
     const spent = (elapsedMs + onceMs) / plainMs;
-    if (probe) this.#funds[probe.fund] += probe.worth - spent;
-    this.#funds.credit = Math.min(MAX_CREDIT, this.#funds.credit + (probe ? 0 : PROBE_SHARE * spent));
+    if (probe) funds[probe.fund] += Math.max(-MAX_DEBT, probe.worth - spent);
+    funds.credit = Math.min(MAX_CREDIT, funds.credit + (probe ? 0 : PROBE_SHARE * spent));
   }
 }

@@ -9,6 +9,8 @@ const DRAFT_CHUNK = 256;
 export interface SpeculationPlan {
   /** Absent for n-gram lookup. */
   draft: DraftFile | undefined;
+  /** Whether a sequence can go back by several steps. A sliding window may have given away what it then needs. */
+  allowsPieces: boolean;
 }
 
 function obstacle({ wire, recordedGuesses }: LoadOptions, probe: Probe): string | undefined {
@@ -30,8 +32,9 @@ export async function planSpeculation(
     if (speculate !== "auto") log.warn(`speculation is off: ${reason}`);
     return undefined;
   }
-  if (typeof speculate === "string") return { draft: undefined };
+  const allowsPieces = !probe.slidesWindow();
+  if (typeof speculate === "string") return { draft: undefined, allowsPieces };
   const { sequences } = context;
   const own = { ...context, chunkTokens: Math.max(DRAFT_CHUNK, 2 * sequences), maxOutputs: sequences };
-  return { draft: await inspectDraftFile(speculate.file, probe, options, own) };
+  return { draft: await inspectDraftFile(speculate.file, probe, options, own), allowsPieces };
 }

@@ -16,6 +16,8 @@ export interface StepRequest {
 export interface Proposal {
   /** For each answer that asked, the tokens to verify. Often none. */
   drafts: number[][];
+  /** For `LoadedModel.step`. */
+  pieceTokens: number | undefined;
   /** Learns from the step, whose entries must be in the same order. */
   settle(result: Pick<StepResult, "accepted" | "sampled" | "elapsedMs">): void;
 }
@@ -24,13 +26,16 @@ export interface Proposal {
 export class Speculator {
   readonly #drafter: Drafter;
   readonly #maxDrafted: number;
+  readonly #stages: number;
   /** An answer's own acceptance starts from that of all answers. */
   readonly #overall: Acceptance;
   readonly #own = new WeakMap<Answer["tokens"], Acceptance>();
   /** By the count of answers under way, which sets what a plain step costs. */
   readonly #controls = new Map<number, DepthControl>();
 
-  constructor(drafter: Drafter, maxDrafted: number) {
+  /** `stages` is how many can work on one answer's guesses at once. */
+  constructor(drafter: Drafter, maxDrafted: number, stages = 1) {
+    this.#stages = stages;
     this.#drafter = drafter;
     this.#maxDrafted = maxDrafted;
     this.#overall = new Acceptance(drafter.prior);
@@ -43,7 +48,8 @@ export class Speculator {
   }
 
   #controlFor(answers: number): DepthControl {
-    const control = this.#controls.get(answers) ?? new DepthControl();
+    // Several answers keep the stages busy as it is.
+    const control = this.#controls.get(answers) ?? new DepthControl(answers === 1 ? this.#stages : 1);
     this.#controls.set(answers, control);
     return control;
   }
@@ -67,14 +73,14 @@ export class Speculator {
     const orders = seen.map((one, at) => ({ ...one, depth: chosen.filter((guess) => guess.at === at).length }));
     const { drafts, draftMs, catchUpMs } = await this.#drafter.draft(orders, all, signal);
     const settle: Proposal["settle"] = ({ accepted, sampled, elapsedMs }) => {
-      control.record(choice, draftMs + elapsedMs, catchUpMs);
+      control.record(choice, { accepted: accepted.flat().length, elapsedMs: draftMs + elapsedMs, onceMs: catchUpMs });
       for (const [at, { outlook, acceptance }] of orders.entries()) {
         const drawn = [...(accepted[at] ?? []).map(({ token }) => token), sampled[at] as number];
         const guesses = outlook.free.length > 0 ? outlook.free : (drafts[at] ?? []);
         for (const tally of [acceptance, this.#overall]) tally.record(outlook.kinds, guesses, drawn);
       }
     };
-    return { drafts, settle };
+    return { drafts, pieceTokens: choice.pieceTokens, settle };
   }
 
   close(): Promise<void> {

@@ -7,50 +7,79 @@ export interface Route {
   last(batch: StepEntry[], boundary: Uint8Array): Promise<StepResult>;
 }
 
-/**
- * Runs micro-batches through the stages, so that each works on another one. Stages answer in order, which keeps the
- * batches in order. Once it has failed or been interrupted, no stage gets any more of them.
- */
-export async function overlap(
-  batches: Piece[][],
-  { upstream, last }: Route,
-  signal?: AbortSignal,
-): Promise<StepResult[]> {
-  let stopped = false;
-  let interrupt = (): void => {};
-  const interrupted = new Promise<never>((_, reject) => {
-    interrupt = () => reject(signal?.reason);
-  });
-  const travelling: Promise<Uint8Array>[] = [];
-  const travel = async (batch: Piece[]): Promise<Uint8Array> => {
-    let boundary: Uint8Array = new Uint8Array();
-    for (const step of upstream) if (!stopped) boundary = await step(batch, boundary);
-    return boundary;
-  };
-  const launchUpTo = (count: number): void => {
-    for (const batch of batches.slice(travelling.length, count)) {
-      const trip = travel(batch);
-      trip.catch(() => {});
-      travelling.push(trip);
-    }
-  };
+/** Batches on their way through the stages. Stages answer in order, which keeps the batches in order. */
+export class Trips {
+  readonly #batches: StepEntry[][];
+  readonly #route: Route;
+  readonly #travelling: Promise<Uint8Array>[] = [];
+  readonly #interrupted: Promise<never>;
+  #unlisten = (): void => {};
+  #stopped = false;
 
-  signal?.throwIfAborted();
-  signal?.addEventListener("abort", interrupt);
+  /** The caller stops it. */
+  constructor(batches: StepEntry[][], route: Route, signal?: AbortSignal) {
+    signal?.throwIfAborted();
+    this.#batches = batches;
+    this.#route = route;
+    this.#interrupted = new Promise((_, reject) => {
+      const interrupt = (): void => reject(signal?.reason);
+      signal?.addEventListener("abort", interrupt);
+      this.#unlisten = () => signal?.removeEventListener("abort", interrupt);
+    });
+  }
+
+  async #travel(batch: StepEntry[]): Promise<Uint8Array> {
+    let boundary: Uint8Array = new Uint8Array();
+    for (const step of this.#route.upstream) if (!this.#stopped) boundary = await step(batch, boundary);
+    return boundary;
+  }
+
+  /** Sends off the first `launched` batches, and runs one on the last stage once the first `arrived` have come. */
+  async finish(
+    at: number,
+    { launched, arrived = at + 1 }: { launched: number; arrived?: number },
+  ): Promise<StepResult> {
+    for (const batch of this.#batches.slice(this.#travelling.length, Math.max(launched, arrived))) {
+      const trip = this.#travel(batch);
+      trip.catch(() => {});
+      this.#travelling.push(trip);
+    }
+    const [boundary] = await Promise.race([this.#interrupted, Promise.all(this.#travelling.slice(at, arrived))]);
+    return Promise.race([
+      this.#interrupted,
+      this.#route.last(this.#batches[at] as StepEntry[], boundary as Uint8Array),
+    ]);
+  }
+
+  /** Lets no batch go on to another stage, and waits for the stages to answer. */
+  async drain(): Promise<void> {
+    this.#stopped = true;
+    await Promise.race([this.#interrupted, Promise.allSettled(this.#travelling)]);
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#unlisten();
+  }
+}
+
+/**
+ * Runs micro-batches through the stages, so that each works on another one. Once it has failed or been interrupted, no
+ * stage gets any more of them.
+ */
+export async function overlap(batches: Piece[][], route: Route, signal?: AbortSignal): Promise<StepResult[]> {
+  const trips = new Trips(batches, route, signal);
   try {
     const results: StepResult[] = [];
     for (const [at, batch] of batches.entries()) {
       // Sampling cannot be undone, so it waits until no worker can fail this step any more.
-      const needed = batch.some(({ sample }) => sample) ? batches.length : at + 1;
+      const arrived = batch.some(({ sample }) => sample) ? batches.length : at + 1;
       // One more than there are stages, so that none waits for the wire.
-      launchUpTo(Math.max(needed, at + upstream.length + 2));
-      const [boundary] = await Promise.race([interrupted, Promise.all(travelling.slice(at, needed))]);
-      results.push(await Promise.race([interrupted, last(batch, boundary as Uint8Array)]));
+      results.push(await trips.finish(at, { launched: at + route.upstream.length + 2, arrived }));
     }
     return results;
   } finally {
-    stopped = true;
-    signal?.removeEventListener("abort", interrupt);
+    trips.stop();
   }
 }
 

@@ -4,6 +4,7 @@ import type { StageRange } from "../../../native/stage.js";
 import type { ModelOutline } from "../../models/outline.js";
 import type { ExpertLink } from "../expert-link.js";
 import type { LoadPlan, StagePlan } from "../load-plan.js";
+import type { StepOptions } from "../loaded-model.js";
 import type { Meter } from "../meter.js";
 import { EmbeddingRows } from "./embedding-rows.js";
 import { microBatches, overlappingSize } from "./micro-batches.js";
@@ -12,6 +13,7 @@ import { Post } from "./post.js";
 import { RemoteStage } from "./remote-stage.js";
 import { StageLost } from "./stage.js";
 import { Transcript } from "./transcript.js";
+import { verifyInPieces } from "./verify-in-pieces.js";
 
 /** Each loss puts the coordinator in a worker's place, so only a stage that goes on failing there gets this far. */
 const MAX_LOSSES_PER_STAGE = 4;
@@ -61,13 +63,13 @@ export class Pipeline {
     return [undefined, ...this.#plan.cluster.workers.map((_, at) => linkOf(at + 1))];
   }
 
-  async step(entries: StepEntry[], logits: boolean, signal?: AbortSignal): Promise<StepResult> {
+  async step(entries: StepEntry[], options: StepOptions): Promise<StepResult> {
     const startMs = performance.now();
     for (let losses = 0; losses <= MAX_LOSSES_PER_STAGE * this.#posts.length && !this.#closed; losses++) {
       // A worker that is back takes over only before a first try, so that one which always fails cannot stall a step.
       if (this.#confused || this.#posts.some((post) => post.broken || (losses === 0 && post.relieved))) this.#mend();
       while (this.#mending) await this.#mending;
-      const attempt = this.#attempt(entries, logits, signal);
+      const attempt = this.#attempt(entries, options);
       this.#attempts.add(attempt);
       try {
         return { ...(await attempt), elapsedMs: performance.now() - startMs };
@@ -95,13 +97,13 @@ export class Pipeline {
     });
   }
 
-  async #attempt(entries: StepEntry[], logits: boolean, signal?: AbortSignal): Promise<StepResult> {
+  async #attempt(entries: StepEntry[], options: StepOptions): Promise<StepResult> {
     try {
       for (const entry of entries) {
         const missing = await this.transcript.missing(entry);
-        if (missing) await this.#run([missing], false, signal);
+        if (missing) await this.#run([missing], { signal: options.signal });
       }
-      return await this.#run(entries, logits, signal);
+      return await this.#run(entries, options);
     } catch (error) {
       if (!this.#closed) await this.transcript.undo(entries);
       if ((error as TitanError).code !== "not_found") throw error;
@@ -110,7 +112,7 @@ export class Pipeline {
     }
   }
 
-  async #run(entries: StepEntry[], logits: boolean, signal?: AbortSignal): Promise<StepResult> {
+  async #run(entries: StepEntry[], { logits = false, signal, pieceTokens }: StepOptions): Promise<StepResult> {
     const { chunkTokens } = this.#plan.engineContext;
     const { fixedBatches, splitsSequences, ranges } = this.#stages;
     const tokens = entries.reduce((count, entry) => count + entry.tokens.length, 0);
@@ -129,7 +131,10 @@ export class Pipeline {
       this.#meter.addOwnBatch(batch, result);
       return result;
     };
-    const result = joinResults(batches, await overlap(batches, { upstream, last }, signal));
+    const route = { upstream, last, endsGeneration: this.#engine.endsGeneration };
+    const result = pieceTokens
+      ? await verifyInPieces(entries[0] as StepEntry, pieceTokens, route, signal)
+      : joinResults(batches, await overlap(batches, route, signal));
     this.transcript.record(entries, result.accepted);
     return result;
   }
