@@ -1,8 +1,9 @@
+import { architectureMetadata, randomModel } from "../../coordinator/models/generated/random-model.js";
 import { ggmlType } from "../../coordinator/models/gguf/ggml-types.js";
 import { meta } from "../../coordinator/models/gguf/metadata.js";
 import { ARCHITECTURE_KEYS, COMMON_KEYS, optionalTensors } from "./generated/architectures.js";
 import { listTensors } from "./generated/list-tensors.js";
-import { architectureMetadata, randomModel } from "./generated/random-model.js";
+import { cacheDir } from "./scratch.js";
 
 export { VOCABULARY } from "./generated/architectures.js";
 
@@ -24,5 +25,5 @@ export async function architectureModel(architecture: string, moreKeys = {}): Pr
     shape,
     type: ggmlType(/(gate|up|down)_exps\.weight$/.test(name) ? "q8_0" : "f32").id,
   }));
-  return randomModel(architecture, metadata, tensors);
+  return randomModel(architecture, metadata, tensors, { folder: cacheDir("generated") });
 }

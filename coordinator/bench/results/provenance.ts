@@ -5,7 +5,7 @@ import { packageRoot, titanVersion } from "../../../core/paths.js";
 import type { Provenance } from "./records.js";
 
 /** The commit that was built, else the checkout's. */
-function titanCommit(): string | null {
+export function titanCommit(): string | null {
   const noted = join(packageRoot, "dist", "commit");
   if (existsSync(noted)) return readFileSync(noted, "utf8").trim() || null;
   if (!existsSync(join(packageRoot, ".git"))) return null;

@@ -1,4 +1,4 @@
-import { meta } from "../../../coordinator/models/gguf/metadata.js";
+import { meta } from "../gguf/metadata.js";
 import {
   attention,
   feedForward,
@@ -6,18 +6,34 @@ import {
   LATENT,
   latentAttention,
   MAMBA,
+  type Matrix,
   mamba,
   norms,
+  type Piece,
   routed,
+  type Shape,
   selectionBias,
   shared,
   shortConvolution,
 } from "./block-pieces.js";
 
+import type { ShortKeys } from "./random-model.js";
+
+export interface FormRecipe {
+  /** The form's name, unless given. */
+  architecture?: string;
+  keys?(shape: Shape): ShortKeys;
+  block(shape: Shape, layer: number): Piece[];
+  /** As many key heads as query heads. */
+  fullHeads?: boolean;
+  outputNorm?: string;
+}
+
 const SIGMOID = 2;
-const perLayer = ({ layers }, value) => Array.from({ length: layers }, (_, layer) => value(layer));
-const trunk = (s) => [attention(s), norms(s, "ffn_norm")];
-const qwen3 = (s) => [...trunk(s), headNorms(s), routed(s)];
+const perLayer = ({ layers }: Shape, value: (layer: number) => number): number[] =>
+  Array.from({ length: layers }, (_, layer) => value(layer));
+const trunk = (s: Shape): Piece[] => [attention(s), norms(s, "ffn_norm")];
+const qwen3 = (s: Shape): Piece[] => [...trunk(s), headNorms(s), routed(s)];
 
 const deepseekRouting = {
   leading_dense_block_count: 1,
@@ -26,10 +42,10 @@ const deepseekRouting = {
   expert_weights_norm: meta.bool(true),
   expert_weights_scale: meta.f32(1.5),
 };
-const deepseekFfn = (s, layer, matrices) =>
+const deepseekFfn = (s: Shape, layer: number, matrices?: Matrix[]): Piece[] =>
   layer === 0 ? [feedForward(s)] : [routed(s, matrices), shared(s), selectionBias(s)];
 
-const deepseek2 = (matrices) => ({
+const deepseek2 = (matrices?: Matrix[]): FormRecipe => ({
   architecture: "deepseek2",
   keys: (s) => ({
     ...deepseekRouting,
@@ -144,4 +160,4 @@ export const FORM_TABLE = {
     keys: () => ({ expert_count: undefined, expert_used_count: undefined, expert_feed_forward_length: undefined }),
     block: (s) => [...trunk(s), feedForward(s)],
   },
-};
+} satisfies Record<string, FormRecipe>;

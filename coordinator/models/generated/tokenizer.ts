@@ -1,4 +1,4 @@
-import { meta } from "../../../coordinator/models/gguf/metadata.js";
+import { type Metadata, meta } from "../gguf/metadata.js";
 
 /** The first ids of the vocabulary. */
 export const CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
@@ -12,14 +12,14 @@ const CHAT_TEMPLATE =
   "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}";
 
 /** Byte-level BPE spells each byte as a printable character: itself, or else the next unused one from U+0100. */
-function byteTokens() {
+function byteTokens(): string[] {
   let spare = 256;
-  const printable = (byte) => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
+  const printable = (byte: number): boolean => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
   return Array.from({ length: 256 }, (_, byte) => String.fromCodePoint(printable(byte) ? byte : spare++));
 }
 
 /** A tokenizer for any text, at nearly one token a byte. Made-up words fill it to `size` tokens. */
-export function tokenizerMetadata(size) {
+export function tokenizerMetadata(size: number): Metadata {
   const tokens = [...CONTROL_TOKENS, ...byteTokens(), ...MERGES.map((pair) => pair.replace(" ", ""))];
   if (size < tokens.length) throw new Error(`the vocabulary needs at least ${tokens.length} tokens`);
   while (tokens.length < size) tokens.push(`Ġw${tokens.length}`);

@@ -1,8 +1,18 @@
 // Pieces of a transformer block. Each maps tensor names, without `blk.N.` and with `.weight` implied, to shapes.
 
-export const norms = ({ width }, ...names) => Object.fromEntries(names.map((name) => [name, [width]]));
+/** A model's sizes. `k` experts are used for each token, and `hidden` is the width inside an expert. */
+export type Shape = Record<
+  "layers" | "experts" | "k" | "width" | "hidden" | "heads" | "kvHeads" | "headLength" | "vocabulary" | "context",
+  number
+>;
 
-export const attention = ({ width, heads, kvHeads, headLength }) => ({
+export type Piece = Record<string, number[]>;
+export type Matrix = "gate" | "up" | "gate_up" | "down";
+
+export const norms = ({ width }: Shape, ...names: string[]): Piece =>
+  Object.fromEntries(names.map((name) => [name, [width]]));
+
+export const attention = ({ width, heads, kvHeads, headLength }: Shape): Piece => ({
   attn_norm: [width],
   attn_q: [width, heads * headLength],
   attn_k: [width, kvHeads * headLength],
@@ -10,11 +20,11 @@ export const attention = ({ width, heads, kvHeads, headLength }) => ({
   attn_output: [heads * headLength, width],
 });
 
-export const headNorms = ({ headLength }) => ({ attn_q_norm: [headLength], attn_k_norm: [headLength] });
+export const headNorms = ({ headLength }: Shape): Piece => ({ attn_q_norm: [headLength], attn_k_norm: [headLength] });
 
 export const LATENT = { rank: 64, rope: 32 };
 
-export const latentAttention = ({ width, heads, headLength }) => ({
+export const latentAttention = ({ width, heads, headLength }: Shape): Piece => ({
   attn_norm: [width],
   attn_q: [width, heads * headLength],
   attn_kv_a_mqa: [width, LATENT.rank + LATENT.rope],
@@ -24,7 +34,7 @@ export const latentAttention = ({ width, heads, headLength }) => ({
   attn_output: [heads * headLength, width],
 });
 
-export const shortConvolution = ({ width }) => ({
+export const shortConvolution = ({ width }: Shape): Piece => ({
   attn_norm: [width],
   "shortconv.conv": [3, width],
   "shortconv.in_proj": [width, 3 * width],
@@ -33,7 +43,7 @@ export const shortConvolution = ({ width }) => ({
 
 export const MAMBA = { kernel: 4, state: 16, heads: 4 };
 
-export const mamba = ({ width }) => ({
+export const mamba = ({ width }: Shape): Piece => ({
   attn_norm: [width],
   ssm_in: [width, 2 * width + 2 * MAMBA.state + MAMBA.heads],
   ssm_conv1d: [MAMBA.kernel, width + 2 * MAMBA.state],
@@ -45,17 +55,17 @@ export const mamba = ({ width }) => ({
   ssm_out: [width, width],
 });
 
-export function feedForward({ width, hidden }, suffix = "", matrices = ["gate", "up", "down"]) {
+export function feedForward({ width, hidden }: Shape, suffix = "", matrices: Matrix[] = ["gate", "up", "down"]): Piece {
   const shapes = { gate: [width, hidden], up: [width, hidden], gate_up: [width, 2 * hidden], down: [hidden, width] };
   return Object.fromEntries(matrices.map((matrix) => [`ffn_${matrix}${suffix}`, shapes[matrix]]));
 }
 
-export function routed(shape, matrices) {
+export function routed(shape: Shape, matrices?: Matrix[]): Piece {
   const one = Object.entries(feedForward(shape, "_exps", matrices));
   const stacked = one.map(([name, matrix]) => [name, [...matrix, shape.experts]]);
   return { ffn_gate_inp: [shape.width, shape.experts], ...Object.fromEntries(stacked) };
 }
 
-export const shared = (shape, matrices) => feedForward(shape, "_shexp", matrices);
+export const shared = (shape: Shape, matrices?: Matrix[]): Piece => feedForward(shape, "_shexp", matrices);
 
-export const selectionBias = ({ experts }) => ({ "exp_probs_b.bias": [experts] });
+export const selectionBias = ({ experts }: Shape): Piece => ({ "exp_probs_b.bias": [experts] });

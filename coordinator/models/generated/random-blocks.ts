@@ -1,11 +1,23 @@
-import { ggmlType } from "../../../coordinator/models/gguf/ggml-types.js";
+import { ggmlType } from "../gguf/ggml-types.js";
 import { bfloatBits, halfBits } from "./half.js";
+import type { Random } from "./random.js";
+
+export interface Distribution {
+  mean?: number;
+  deviation: number;
+}
+
+interface BlockRecipe {
+  spread: number;
+  setScale(data: Buffer, at: number, scale: number): void;
+  validByte?(byte: number): number;
+}
 
 /**
  * A block of random bytes has a deviation of `spread` when its f16 scale, at `offset`, is 1. Some types follow the
  * scale with an f16 minimum; `centre` times the scale gives those a mean of 0.
  */
-const scaled = (offset, spread, centre = 0) => ({
+const scaled = (offset: number, spread: number, centre = 0): BlockRecipe => ({
   spread,
   setScale(data, at, scale) {
     data.writeUInt16LE(halfBits(scale), at + offset);
@@ -14,7 +26,7 @@ const scaled = (offset, spread, centre = 0) => ({
 });
 
 /** Each type's way to turn random bytes into a valid block of a wanted size. */
-const BLOCKS = {
+const BLOCKS: Record<string, BlockRecipe> = {
   q4_0: scaled(0, 4.6),
   q4_1: scaled(0, 4.6, -7.5),
   q5_0: scaled(0, 9.2),
@@ -33,7 +45,7 @@ const BLOCKS = {
       // The f16 is spread over the top four bits of four 16-bit words.
       for (let i = 0; i < 4; i++) {
         const byte = at + 49 + 2 * i;
-        data[byte] = (data[byte] & 15) | (((halfBits(scale) >> (4 * i)) & 15) << 4);
+        data[byte] = (data.readUInt8(byte) & 15) | (((halfBits(scale) >> (4 * i)) & 15) << 4);
       }
     },
   },
@@ -60,24 +72,29 @@ const BLOCKS = {
   },
 };
 
-const FLOATS = {
+const FLOATS: Record<string, (count: number, draw: () => number) => ArrayBufferView> = {
   f32: (count, draw) => new Float32Array(count).map(draw),
   f16: (count, draw) => new Uint16Array(count).map(() => halfBits(draw())),
   bf16: (count, draw) => new Uint16Array(count).map(() => bfloatBits(draw())),
 };
 
 /** Every type that weights can have. The others hold indices, or activations on their way into a kernel. */
-export const WEIGHT_TYPES = [...Object.keys(FLOATS), ...Object.keys(BLOCKS)];
+export const WEIGHT_TYPES: string[] = [...Object.keys(FLOATS), ...Object.keys(BLOCKS)];
 
 /** `count` random values, encoded as `type`. Only floating-point types can have a mean other than 0. */
-export function randomValues({ type, mean = 0, deviation }, count, random) {
+export function randomValues(
+  { type, mean = 0, deviation }: Distribution & { type: number },
+  count: number,
+  random: Random,
+): Buffer {
   const { name, blockValues, blockBytes } = ggmlType(type);
-  if (name in FLOATS) return Buffer.from(FLOATS[name](count, () => mean + deviation * random.centred()).buffer);
-  if (!(name in BLOCKS)) throw new Error(`weights cannot be ${name}`);
-  const { spread, setScale, validByte } = BLOCKS[name];
+  const [floats, block] = [FLOATS[name], BLOCKS[name]];
+  if (floats) return Buffer.from(floats(count, () => mean + deviation * random.centred()).buffer);
+  if (!block) throw new Error(`weights cannot be ${name}`);
+  const { spread, setScale, validByte } = block;
   const bytes = (count / blockValues) * blockBytes;
   const data = Buffer.from(new Int32Array(Math.ceil(bytes / 4)).map(random.bits).buffer, 0, bytes);
-  if (validByte) for (let i = 0; i < bytes; i++) data[i] = validByte(data[i]);
+  if (validByte) for (let i = 0; i < bytes; i++) data[i] = validByte(data[i] as number);
   for (let at = 0; at < bytes; at += blockBytes) {
     const sign = random.bits() < 0 ? -1 : 1;
     setScale(data, at, (sign * (1 + 0.15 * random.centred()) * deviation) / spread);
