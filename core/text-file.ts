@@ -15,6 +15,14 @@ export function decodeText(bytes: Uint8Array): string {
   return text.replace(/\r\n?/g, "\n");
 }
 
+/** TextEdit saves this unless told otherwise, and its markup would pass for prompts or prose. */
+export function refuseRichText(text: string, path: string): void {
+  if (!text.startsWith("{\\rtf")) return;
+  throw new TitanError("invalid_input", `${path} is rich text (RTF)`, {
+    hint: "Save it as plain text. In TextEdit, choose Format > Make Plain Text.",
+  });
+}
+
 /** Reads a file that a user wrote. `what` names it in errors, such as "cluster file". */
 export async function readTextFile(path: string, what: string, maxBytes: number): Promise<string> {
   const info = await stat(path).catch((error: unknown) => {
@@ -30,5 +38,7 @@ export async function readTextFile(path: string, what: string, maxBytes: number)
       hint: "Check that this is the right file.",
     });
   }
-  return decodeText(await readFile(path));
+  const text = decodeText(await readFile(path));
+  refuseRichText(text, path);
+  return text;
 }

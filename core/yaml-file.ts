@@ -57,9 +57,16 @@ function describeIssue(issue: z.core.$ZodIssue): string {
   return place ? `${place.replace(/^\./, "")}: ${message}` : message;
 }
 
-/** Text pasted from a web page or a chat brings a code fence and no-break spaces. Line numbers stay as they are. */
+/**
+ * Text pasted from a web page or a chat brings a code fence and no-break spaces, and JSON has `//` comments. Line
+ * numbers stay as they are.
+ */
 function unpasted(text: string): string {
-  return text.replace(/^```\w*[ \t]*$/gm, "").replace(/(?<=^|[:,[{-])[ \u00A0]+/gm, (gap) => " ".repeat(gap.length));
+  const isJson = /^[ \t]*[^\s#/`]/m.exec(text)?.[0].endsWith("{");
+  const uncommented = isJson ? text.replace(/^[ \t]*\/\/.*/gm, "") : text;
+  return uncommented
+    .replace(/^```\w*[ \t]*$/gm, "")
+    .replace(/(?<=^|[:,[{-])[ \u00A0]+/gm, (gap) => " ".repeat(gap.length));
 }
 
 /** Checks text against a format. Every error gives `path`, the line and the key. An empty file has no keys. */

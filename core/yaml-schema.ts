@@ -4,7 +4,10 @@ import { nearest } from "./nearest.js";
 
 /** `ssh_port`, `SSH-Port` and `sshPort` are one key. */
 export function foldKey(key: string): string {
-  return key.toLowerCase().replace(/[\s_-]/g, "");
+  return key
+    .normalize("NFKC")
+    .toLowerCase()
+    .replace(/[\s_-]/g, "");
 }
 
 export function isMapping(value: unknown): value is Record<string, unknown> {

@@ -38,8 +38,10 @@ export async function readWorkloadText(path: string): Promise<string> {
   throw new TitanError("invalid_input", `${path} is not text`, { hint: "Name a YAML, JSONL or text file." });
 }
 
-/** Whether a file is YAML or JSON, as opposed to a prompt on each line. */
+/** Whether a file is YAML or JSON, as opposed to a prompt on each line or a JSON list of prompts. */
 export function isStructured(text: string, path: string): boolean {
+  const isList = /^[ \t]*[^\s#/`]/m.exec(text)?.[0].endsWith("[");
+  if (isList && /^\.json$/i.test(extname(path))) return false;
   return /^\.(ya?ml|json)$/i.test(extname(path)) || /^(families|matrix|arms)\s*:/im.test(text);
 }
 

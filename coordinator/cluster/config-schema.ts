@@ -76,7 +76,7 @@ const worker = mapping({
   idle: parsed(parseDuration).optional(),
 }).transform(({ host, name, port, user, ssh_port, disk, idle, ...rest }, context): WorkerConfig => {
   // A machine that is only described may not be bought yet, so its name is enough.
-  const address = host?.host ?? (rest.machine && name?.replace(/[^\p{L}\p{N}.]+/gu, "_"));
+  const address = host?.host ?? (rest.machine && name?.normalize().replace(/[^\p{L}\p{N}.]+/gu, "_"));
   if (!address) return complain(context, "no host", { hint: "Add host: with a name, an address or an ssh alias." });
   if (port && host?.port && port !== host.port) {
     return complain(context, `${port} differs from the ${host.port} in host`, { path: ["port"], hint: "Keep one." });

@@ -2,11 +2,13 @@ import { createHash } from "node:crypto";
 import { stat } from "node:fs/promises";
 import { basename, extname, join, resolve } from "node:path";
 import { TitanError } from "../../core/errors.js";
+import { firstObjectIn } from "../../core/json-records.js";
 import { expandHome, packageRoot } from "../../core/paths.js";
+import { refuseRichText } from "../../core/text-file.js";
 import { isMapping } from "../../core/yaml-schema.js";
 import { fieldOf } from "../bench/workload-schema.js";
 import type { Message } from "../inference/prompt.js";
-import { jsonLines, objectOn } from "./json-lines.js";
+import { jsonLines } from "./json-lines.js";
 import { encodingOf, textPieces } from "./text-pieces.js";
 
 const SHIPPED = new Map([
@@ -68,14 +70,15 @@ async function openCorpus(spec: string, folder: string): Promise<Corpus> {
     new TitanError("invalid_input", `the corpus ${path} ${reason}`, { hint: "Give a page of text or more." });
   const encoding = await encodingOf(path);
   const hash = createHash("sha256");
-  let firstLine: string | undefined;
+  let start: string | undefined;
   for await (const piece of textPieces(path, encoding)) {
     if (piece.includes("\0")) throw refuse("is not text");
-    firstLine ??= /\S.*/.exec(piece)?.[0];
+    start ??= /\S.*/s.exec(piece)?.[0];
     hash.update(piece);
   }
-  if (firstLine === undefined) throw refuse("is empty");
-  const hasLines = /^\.(jsonl|ndjson)$/i.test(extname(path)) || readDocument(objectOn(firstLine) ?? {}) !== undefined;
+  if (start === undefined) throw refuse("is empty");
+  refuseRichText(start, path);
+  const hasLines = /^\.(jsonl|ndjson)$/i.test(extname(path)) || readDocument(firstObjectIn(start) ?? {}) !== undefined;
   return { name, path, encoding, form: hasLines ? "lines" : "text", hash: hash.digest("hex").slice(0, 32) };
 }
 

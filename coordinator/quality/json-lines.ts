@@ -1,10 +1,6 @@
 import { TitanError } from "../../core/errors.js";
+import { type JsonRecord, JsonRecords, MAX_RECORD_LENGTH } from "../../core/json-records.js";
 import { isMapping } from "../../core/yaml-schema.js";
-
-/** Four million tokens or so. */
-const MAX_LINE_LENGTH = 16e6;
-/** Blank lines, comments, code fences, and the brackets of an array that has a record on each line. */
-const NO_RECORD = /^\s*(#|\/\/|```|[[\]]?\s*$)/;
 
 /** The object on a line, or undefined if it holds anything else. */
 export function objectOn(line: string): Record<string, unknown> | undefined {
@@ -22,28 +18,25 @@ export async function* jsonLines<Item>(
   { what, hint }: { what: string; hint: string },
   read: (fields: Record<string, unknown>) => Item | undefined,
 ): AsyncGenerator<Item> {
-  let number = 0;
+  const records = new JsonRecords();
+  let wholeLines = 0;
   let rest = "";
-  const fault = (reason: string): TitanError =>
-    new TitanError("invalid_input", `${what}, line ${number}: ${reason}`, { hint });
-  function* itemsOf(lines: string[]): Generator<Item> {
-    for (const line of lines) {
-      number++;
-      if (NO_RECORD.test(line)) continue;
-      const fields = objectOn(line.trim().replace(/,$/, ""));
-      const item = fields && read(fields);
-      if (item === undefined) throw fault(fields ? "a field is missing or empty" : "not a JSON object");
-      yield item;
-    }
-  }
+  const fault = (line: number, reason: string): TitanError =>
+    new TitanError("invalid_input", `${what}, line ${line}: ${reason}`, { hint });
+  const itemOf = ({ line, value }: JsonRecord): Item => {
+    if (!isMapping(value)) throw fault(line, "not a JSON object");
+    const item = read(value);
+    if (item === undefined) throw fault(line, "a field is missing or empty");
+    return item;
+  };
   for await (const piece of pieces) {
     const lines = piece.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop() ?? "";
-    yield* itemsOf(lines);
-    if (rest.length <= MAX_LINE_LENGTH) continue;
-    number++;
-    throw fault(`over the limit of ${MAX_LINE_LENGTH} characters`);
+    wholeLines += lines.length;
+    for (const line of lines) yield* records.push(line).map(itemOf);
+    if (rest.length > MAX_RECORD_LENGTH)
+      throw fault(wholeLines + 1, `over the limit of ${MAX_RECORD_LENGTH} characters`);
   }
-  yield* itemsOf([rest]);
+  yield* [...records.push(rest), ...records.end()].map(itemOf);
 }

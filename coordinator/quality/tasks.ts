@@ -2,7 +2,7 @@ import { TitanError } from "../../core/errors.js";
 import { readTextFile } from "../../core/text-file.js";
 import { MiB } from "../../core/units.js";
 import { fieldOf } from "../bench/workload-schema.js";
-import { jsonLines, objectOn } from "./json-lines.js";
+import { jsonLines } from "./json-lines.js";
 
 const MAX_TASK_FILE_BYTES = 32 * MiB;
 const NUMBER = /(?<![\p{L}\d.])-?\d+(?:,\d{3})*(?:\.\d+)?/gu;
@@ -39,17 +39,11 @@ function readTask(fields: Record<string, unknown>): Task | undefined {
   return usable ? { question, answers } : undefined;
 }
 
-/** A JSON array of tasks is taken too. */
-function asLines(text: string): string {
-  const items = text.trimStart().startsWith("[") ? objectOn(`{"items": ${text}}`)?.items : undefined;
-  return Array.isArray(items) ? items.map((item) => JSON.stringify(item)).join("\n") : text;
-}
-
 export async function loadTasks(path: string): Promise<Task[]> {
   const text = await readTextFile(path, "task file", MAX_TASK_FILE_BYTES);
   const place = { what: `the task file ${path}`, hint: 'Write each line as {"question": "...", "answer": "..."}.' };
   const tasks: Task[] = [];
-  for await (const task of jsonLines([asLines(text)], place, readTask)) tasks.push(task);
+  for await (const task of jsonLines([`${text}\n`], place, readTask)) tasks.push(task);
   if (tasks.length > 0) return tasks;
   throw new TitanError("invalid_input", `${place.what} is empty`, { hint: place.hint });
 }
