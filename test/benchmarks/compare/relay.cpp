@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -112,9 +113,12 @@ void obey() {
 int main(int, char** argv) {
   signal(SIGPIPE, SIG_IGN);
   prctl(PR_SET_TIMERSLACK, 1);
+  bool spin = argv[1][0] == '1';
+  // Where cores are few, it must not wait for one. Without root this fails, and does no harm.
+  if (sched_param urgent{50}; !spin) sched_setscheduler(0, SCHED_FIFO, &urgent);
   for (std::vector<pollfd> events;; events.clear()) {
     flows.remove_if([](Flow& flow) { return flow.deliver(), flow.done() && (close(flow.from), close(flow.to), true); });
-    double now = nowUs(), wakeUs = argv[1][0] == '1' ? now : now + 5e5;
+    double now = nowUs(), wakeUs = spin ? now : now + 5e5;
     for (const Flow& flow : flows) {
       double openUs = wireFreeUs[flow.wire] - kBacklogUs;
       events.push_back({flow.hasRoom() && openUs <= now ? flow.from : -1, POLLIN, 0});
