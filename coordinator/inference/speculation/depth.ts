@@ -49,7 +49,7 @@ export class DepthControl {
   readonly #whole = new Costs();
   /** Of steps whose pieces all ran. */
   readonly #inPieces = new Costs();
-  readonly #funds = { credit: MAX_CREDIT / 4, grant: GRANT };
+  readonly #funds = { credit: 0, grant: GRANT };
   #plainMs: number[] = [];
   #steps = 0;
   #wideRun = 0;

@@ -27,7 +27,7 @@ export class Speculator {
   readonly #drafter: Drafter;
   readonly #maxDrafted: number;
   readonly #stages: number;
-  /** An answer's own acceptance starts from that of all answers. */
+  /** An answer's own acceptance starts from that of all answers, but only where that is worse than the prior. */
   readonly #overall: Acceptance;
   readonly #own = new WeakMap<Answer["tokens"], Acceptance>();
   /** By the count of answers under way, which sets what a plain step costs. */
@@ -42,7 +42,8 @@ export class Speculator {
   }
 
   #acceptanceOf({ tokens }: Answer): Acceptance {
-    const acceptance = this.#own.get(tokens) ?? new Acceptance((kind) => this.#overall.chance(kind));
+    const prior = (kind: number): number => Math.min(this.#drafter.prior(kind), this.#overall.chance(kind));
+    const acceptance = this.#own.get(tokens) ?? new Acceptance(prior);
     this.#own.set(tokens, acceptance);
     return acceptance;
   }
