@@ -148,7 +148,7 @@ export interface Engine extends Vocabulary, ExpertCache, RoutingMethods {
   stepsOf(layer: number): Step[];
   useOwners(layers: { index: number; owners: number[][] }[]): Promise<void>;
   /** Any change ends the calls that were in flight to that node. */
-  setLinked(node: number, linked: boolean, wantsHints: boolean): void;
+  setLinked(node: number, linked: boolean, wantsHints: boolean, holdsAll?: boolean): void;
   /** `rows` is null if the worker could not answer. */
   deliver(node: number, callId: number, rows: Uint8Array | null, wantsHints: boolean): void;
 }

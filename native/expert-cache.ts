@@ -49,6 +49,8 @@ export interface CacheSettings {
 
 export interface CacheOptions extends CacheSettings {
   budgetBytes: number;
+  /** Lets a CPU rearrange experts that stay in memory, which is quicker and changes low bits. */
+  repack?: boolean;
 }
 
 export interface LayerShape {
@@ -71,6 +73,8 @@ export interface CacheStatus {
   wantsHints: boolean;
   /** Whether anything is being read, or is waiting to be. */
   filling: boolean;
+  /** Whether the experts that the node expects to compute all fit. */
+  holdsAll: boolean;
 }
 
 /** Shares run from 0 to 1. */

@@ -20,6 +20,8 @@ export interface StageInput {
   boundary: Uint8Array;
   /** Written over the first rows of those tensors before the step. */
   tables: { name: string; rows: Uint8Array }[];
+  /** Whether the stage may give its activations as 16-bit rows. */
+  compact?: boolean;
 }
 
 /** Makes `sequence` the first `length` tokens of `source`, which is itself for a rollback. */

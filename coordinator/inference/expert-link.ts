@@ -22,13 +22,13 @@ const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_
 
 export type LinkState =
   | { kind: "joining" }
-  | { kind: "ready"; handle: number; arenaBytes: number; backend: string }
+  | { kind: "ready"; handle: number; arenaBytes: number; backend: string; readsCompact?: boolean }
   | { kind: "lost"; cause: TitanError };
 
 export interface LinkJob {
   worker: WorkerHandle;
   /** Any change ends the calls that were in flight. */
-  onLinked(linked: boolean, wantsHints: boolean): void;
+  onLinked(linked: boolean, wantsHints: boolean, holdsAll?: boolean): void;
   onReply(reply: Reply): void;
   /** Sends the worker what its store lacks, and describes its share. */
   prepare(options: Pick<SyncOptions, "signal" | "onProgress" | "verify">): Promise<Open>;
@@ -136,8 +136,9 @@ export class ExpertLink {
       if (!opened) throw new TitanError("incompatible", `worker ${worker.name} did not open its share`);
       this.#lastReading = opened.counters ?? makeCounters();
       this.resident = new Set(opened.resident);
-      this.state = { kind: "ready", handle: opened.handle, arenaBytes: opened.arenaBytes, backend: opened.backend };
-      onLinked(true, opened.wantsHints);
+      const { handle, arenaBytes, backend, readsCompact } = opened;
+      this.state = { kind: "ready", handle, arenaBytes, backend, readsCompact };
+      onLinked(true, opened.wantsHints, opened.holdsAll);
       if (rejoining) log.info(`worker ${worker.name} is back`);
       this.#attempted();
       if (!call.signal.aborted) await once(call.signal, "abort");

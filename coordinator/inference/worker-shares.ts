@@ -38,7 +38,7 @@ export async function openShare(
     model: layout.name,
     layers: layers.map((layer) => ({ ...shapes.get(layer.index), ...layer })),
     budgetBytes: placement?.nodes[node]?.arenaBytes ?? 0,
-    cache: cacheSettings(options),
+    cache: { ...cacheSettings(options), repack: options.wire !== "exact" },
     cold: options.cold ?? false,
   };
 }
@@ -50,7 +50,7 @@ export function linkWorkers(plan: LoadPlan, engine: Engine): (ExpertLink | undef
     return new ExpertLink({
       worker,
       onProgress: plan.options.onProgress,
-      onLinked: (linked, wantsHints) => engine.setLinked(node, linked, wantsHints),
+      onLinked: (linked, wantsHints, holdsAll) => engine.setLinked(node, linked, wantsHints, holdsAll),
       onReply: ({ callId, errorCode, rows, wantsHints }) =>
         engine.deliver(node, callId, errorCode ? null : rows, wantsHints),
       prepare: async (sync) => {

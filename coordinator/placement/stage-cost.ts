@@ -14,8 +14,9 @@ export interface BudgetedStage extends Stage {
   whole: boolean;
 }
 
-/** The rows go out and come back in f32, and one row of embeddings goes with them. */
-export const stageWireBytes = ({ layout }: Problem, rows: number): number => 4 * layout.width * (2 * rows + 1);
+/** The rows go out and come back, and one row of embeddings goes with them. */
+export const stageWireBytes = ({ layout, wire }: Problem, rows: number): number =>
+  layout.width * ((wire === "exact" ? 4 : 2) * 2 * rows + 4);
 
 /** For batches that follow each other through stages which take `workMs`: one's way through, and the gap between two. */
 function flow(problem: Problem, stages: Stage[], workMs: number[], rows: number): { throughMs: number; gapMs: number } {

@@ -28,8 +28,10 @@ void addHashes(Field layer, std::map<std::pair<int, int>, std::string>& hashes) 
 }
 
 CacheOptions readCacheOptions(Field options, bool servesAll) {
-  return {options["budgetBytes"],   options["policy"],  options["capacity"],
-          options["prefetchWidth"], options["readers"], servesAll};
+  CacheOptions cache{options["budgetBytes"],   options["policy"],  options["capacity"],
+                     options["prefetchWidth"], options["readers"], servesAll};
+  options["repack"].into(cache.repack);
+  return cache;
 }
 
 Napi::Object toObject(Napi::Env env, const Counters& counters) {
@@ -63,6 +65,7 @@ void addCacheMethods(Napi::Object object, EngineThread& thread, std::function<Ex
     result["prefetchWidth"] = status.prefetchWidth;
     result["wantsHints"] = status.wantsHints;
     result["filling"] = status.filling;
+    result["holdsAll"] = status.holdsAll;
     return result;
   });
   exportFunction(object, "fill", [node](Info info) { node().fill(Field(info[0]).list<uint32_t>()); });

@@ -70,6 +70,7 @@ Napi::Promise load(State& state, Info info) {
 struct StageInput {
   std::vector<uint8_t> boundary;
   std::vector<std::pair<std::string, std::vector<uint8_t>>> tables;
+  bool compact = false;
 };
 
 StageInput readStageInput(Field given) {
@@ -77,7 +78,9 @@ StageInput readStageInput(Field given) {
   auto readTable = [](Field table) {
     return std::pair(table["name"].as<std::string>(), table["rows"].bytes<uint8_t>());
   };
-  return {given["boundary"].bytes<uint8_t>(), given["tables"].map(readTable)};
+  StageInput input{given["boundary"].bytes<uint8_t>(), given["tables"].map(readTable)};
+  given["compact"].into(input.compact);
+  return input;
 }
 
 Napi::Promise step(State& state, Info info) {
@@ -93,7 +96,7 @@ Napi::Promise step(State& state, Info info) {
       [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>(),
        input = std::make_shared<StageInput>(readStageInput(info[2]))]() -> Result {
         Boundary* boundary = session.model().boundary();
-        if (boundary) boundary->begin(std::move(input->boundary));
+        if (boundary) boundary->begin(std::move(input->boundary), input->compact);
         for (const auto& [name, rows] : input->tables) session.model().writeRows(name, rows);
         auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
         auto outgoing =
@@ -165,7 +168,9 @@ void addClusterMethods(Napi::Object engine, std::shared_ptr<State> state) {
   });
   // A link may still have something to say while the engine closes.
   exportFunction(engine, "setLinked", [state](Info info) {
-    if (state->ready) state->sharded().calls()->setLinked(Field(info[0]), Field(info[1]), Field(info[2]));
+    bool holdsAll = false;
+    Field(info[3]).into(holdsAll);
+    if (state->ready) state->sharded().calls()->setLinked(Field(info[0]), Field(info[1]), Field(info[2]), holdsAll);
   });
   exportFunction(engine, "deliver", [state](Info info) {
     Field rows = info[2];

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { addon } from "../../native/addon.js";
 import { generatedModel } from "../support/generated-models.js";
 import { allLogits, meanKl, withLoaded } from "../support/logits.js";
-import { share, useWorkers, variedTokens } from "../support/sharding.js";
+import { allInSlots, share, useWorkers, variedTokens } from "../support/sharding.js";
 
 // ggml passes over a software driver such as lavapipe unless it is named.
 process.env.GGML_VK_VISIBLE_DEVICES ??= "0";
@@ -14,14 +14,17 @@ const MAX_KL = 1e-3;
 
 const workers = hasVulkan && useWorkers(1, { backend: "vulkan" });
 
-test("on Vulkan, streamed and remote experts agree with stock llama.cpp", { timeout: 600_000 }, async ({ skip }) => {
+test("on Vulkan, resident, streamed and remote experts agree with stock llama.cpp", { timeout: 600_000 }, async ({
+  skip,
+}) => {
   skip(!hasVulkan, "needs a Vulkan driver, and a build with TITAN_GPU=vulkan");
   const path = await generatedModel("olmoe", { layers: 2, denseType: "q8_0" });
   const tokens = variedTokens(7, 320);
   const common = { backend: "auto", maxOutputs: 4, ctx: 256, threads: 1 };
   const stock = await withLoaded(path, { ...common, stock: true }, (model) => allLogits(model, tokens, 4));
   const largest = Math.max(...stock.map(Math.abs));
-  for (const options of [{ memory: share(0.25) }, { connected: workers(), workerMemory: share(0.25) }]) {
+  const remote = { connected: workers(), workerMemory: share(0.25) };
+  for (const options of [await allInSlots(path), { memory: share(0.25) }, remote]) {
     await withLoaded(path, { ...common, ...options }, async (model) => {
       const logits = await allLogits(model, tokens, 4);
       const difference = Math.max(...logits.map((value, at) => Math.abs(value - stock[at])));

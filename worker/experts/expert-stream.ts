@@ -76,9 +76,11 @@ export class ExpertStream {
     if (this.#state.kind !== "opening") return void hold.streams--;
     this.#state = { kind: "open", hold };
     const share = await hold.use();
-    const { arenaBytes, wantsHints, backend } = share.cacheStatus();
+    const { arenaBytes, wantsHints, holdsAll, backend } = share.cacheStatus();
     const [handle, counters, resident] = [this.#handle, hold.counters(), share.hotSet()];
-    this.#write({ opened: { handle, arenaBytes, counters, resident, wantsHints, backend } });
+    this.#write({
+      opened: { handle, arenaBytes, counters, resident, wantsHints, holdsAll, backend, readsCompact: true },
+    });
   }
 
   #serve(hold: Hold, frame: Frame): Promise<void> {

@@ -96,7 +96,7 @@ export class StageShare {
     const counters = { ...makeCounters(), residentBytes: expertBytes };
     const held = { backend, counters, arenaBytes: 0, peakBytes: expertBytes, prefetchWidth: 0, filling: false };
     const status = this.cache?.cacheStatus() ?? held;
-    return { ...status, arenaBytes: status.arenaBytes + bytes, wantsHints: false };
+    return { holdsAll: true, ...status, arenaBytes: status.arenaBytes + bytes, wantsHints: false };
   }
 
   hotSet(): number[] {
@@ -104,7 +104,13 @@ export class StageShare {
   }
 
   /** Steps run in the order of the calls. */
-  async step({ changes, entries, tables, boundary }: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
+  async step({
+    changes,
+    entries,
+    tables,
+    boundary,
+    compact,
+  }: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
     const count = sumOf(entries.map(({ tokenCount }) => tokenCount));
     if (count > this.#fixed.maxTokens) {
       throw new TitanError("invalid_input", `a step of ${count} tokens is over this stage's ${this.#fixed.maxTokens}`);
@@ -116,7 +122,7 @@ export class StageShare {
       sample: false,
     }));
     const changed = changes.map((change) => applyChange(this.#engine, change));
-    const [result] = await Promise.all([this.#engine.step(numbered, false, { boundary, tables }), ...changed]);
+    const [result] = await Promise.all([this.#engine.step(numbered, false, { boundary, tables, compact }), ...changed]);
     return { rows: result.boundary, busyMs: result.elapsedMs };
   }
 

@@ -121,8 +121,9 @@ export class Pipeline {
     }
     const size = fixedBatches ? chunkTokens : overlappingSize(tokens, ranges.length, chunkTokens);
     const batches = microBatches(entries, size, splitsSequences);
+    const compact = this.#plan.options.wire !== "exact" && this.#posts.every(({ stage }) => stage.readsCompact);
     const upstream = this.#posts.map(({ stage, range }) => async (batch: StepEntry[], given: Uint8Array) => {
-      const boundary = await stage.step(batch, given);
+      const boundary = await stage.step(batch, given, compact);
       this.#meter.addStageBatch(stage.node, range, batch);
       return boundary;
     });

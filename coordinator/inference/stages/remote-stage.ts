@@ -58,6 +58,10 @@ export class RemoteStage implements Stage {
     return this.link.state.kind === "ready";
   }
 
+  get readsCompact(): boolean {
+    return this.link.state.kind === "ready" && Boolean(this.link.state.readsCompact);
+  }
+
   /** Call it before clearing every sequence. */
   restart(): void {
     this.intact = this.ready;
@@ -69,7 +73,7 @@ export class RemoteStage implements Stage {
     if (this.intact) this.#changes.push(change);
   }
 
-  step(entries: StepEntry[], boundary: Uint8Array): Promise<Uint8Array> {
+  step(entries: StepEntry[], boundary: Uint8Array, compact = false): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
       if (!this.intact) throw new StageLost();
       const tokens = entries.flatMap((entry) => entry.tokens);
@@ -84,7 +88,10 @@ export class RemoteStage implements Stage {
         outcome instanceof Error ? reject(outcome) : resolve(outcome);
       });
       const counted = entries.map((entry) => ({ ...entry, tokenCount: entry.tokens.length }));
-      this.link.sendStep({ callId, changes: this.#changes.splice(0), entries: counted, tables, boundary }, this.#first);
+      this.link.sendStep(
+        { callId, changes: this.#changes.splice(0), entries: counted, tables, boundary, compact },
+        this.#first,
+      );
     });
   }
 

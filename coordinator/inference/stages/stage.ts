@@ -5,8 +5,10 @@ import type { SequenceChange } from "../../../native/stage.js";
 export interface Stage {
   /** The node that computes it. */
   readonly node: number;
+  /** Whether it understands a compact boundary. A worker of an earlier release does not. */
+  readonly readsCompact: boolean;
   /** Takes the boundary of the stage before, and gives its own. Rejects with `StageLost` if its KV cache is gone. */
-  step(entries: StepEntry[], boundary: Uint8Array): Promise<Uint8Array>;
+  step(entries: StepEntry[], boundary: Uint8Array, compact?: boolean): Promise<Uint8Array>;
   change(change: SequenceChange): void;
 }
 

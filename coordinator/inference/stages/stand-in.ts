@@ -23,6 +23,7 @@ function arenaBytes({ layout, options, admission }: LoadPlan, range: StageRange)
 /** A lost worker's stage, run by the coordinator from its own disk. */
 export class StandIn implements Stage {
   readonly node = 0;
+  readonly readsCompact = true;
   readonly #engine: Engine = addon().createEngine({ send: () => {}, cancel: () => {} });
 
   async load(plan: LoadPlan, range: StageRange): Promise<void> {
@@ -33,9 +34,9 @@ export class StandIn implements Stage {
     await this.#engine.load({ ...options, cache: { ...options.cache, capacity: 0 }, nodeCount: 1, stage: range });
   }
 
-  async step(entries: StepEntry[], boundary: Uint8Array): Promise<Uint8Array> {
+  async step(entries: StepEntry[], boundary: Uint8Array, compact = false): Promise<Uint8Array> {
     const unsampled = entries.map((entry) => ({ ...entry, sample: false }));
-    return (await this.#engine.step(unsampled, false, { boundary, tables: [] })).boundary;
+    return (await this.#engine.step(unsampled, false, { boundary, tables: [], compact })).boundary;
   }
 
   /** If it fails, so does the next step, which says why. */

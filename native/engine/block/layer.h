@@ -38,6 +38,8 @@ struct Step {
   int a = -1, b = -1;
   uint32_t arg = 0;
   float alpha = 0, beta = 0;
+
+  bool operator==(const Step&) const = default;
 };
 
 /// An expert's maths as data, so that the coordinator and the workers share one implementation of every form.

@@ -25,9 +25,19 @@ bool canWrapHostMemory(ggml_backend_dev_t device) {
   return props.caps.buffer_from_host_ptr;
 }
 
+/// Null on a GPU, and on a processor with no kernels for repacked weights.
+ggml_backend_buffer_t startRepacker(ggml_backend_dev_t device) {
+  auto list = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+      ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device), "ggml_backend_dev_get_extra_bufts"));
+  for (ggml_backend_buffer_type_t* type = list ? list(device) : nullptr; type && *type; type++) {
+    if (strcmp(ggml_backend_buft_name(*type), "CPU_REPACK") == 0) return ggml_backend_buft_alloc_buffer(*type, 1);
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-Bank::Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots)
+Bank::Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots, bool repack)
     : context_(ggml_init({ggml_tensor_overhead() * parts.size(), nullptr, true})) {
   size_t bytes = 0, largest = 0;
   for (const Part& part : parts) {
@@ -51,9 +61,12 @@ Bank::Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots)
     ggml_backend_buffer_clear(buffer_.get(), 0);  // CUDA reads past a row's end, where there must be no NaN
     return;
   }
+  if (repack) repacker_.reset(startRepacker(device));
   std::byte* next = pages_->data();
   for (ggml_tensor* tensor : tensors_) {
     ggml_backend_tensor_alloc(buffer_.get(), tensor, next);
+    if (repacker_) ggml_backend_buffer_init_tensor(repacker_.get(), tensor);
+    if (repacker_ && tensor->extra) tensor->buffer = repacker_.get();
     next += alignUp(ggml_nbytes(tensor), kPageBytes);
   }
 }
@@ -67,12 +80,21 @@ void Bank::write(int part, int slot, size_t offset, const std::byte* data, size_
   ggml_backend_tensor_set(tensors_[part], data, slot * tensors_[part]->nb[2] + offset, bytes);
 }
 
-Arena::Arena(ggml_backend_dev_t device, const ArenaPlan& plan) {
+void Bank::complete(int part, int slot) const {
+  if (tensors_[part]->buffer != repacker_.get()) return;
+  ggml_tensor one = *tensors_[part];
+  one.ne[2] = 1, one.data = address(part, slot);
+  std::vector<std::byte> stored(address(part, slot), address(part, slot) + ggml_nbytes(&one));
+  ggml_backend_tensor_set(&one, stored.data(), 0, stored.size());
+}
+
+Arena::Arena(ggml_backend_dev_t device, const ArenaPlan& plan, bool repack) {
   for (const Pool& pool : plan.pools) {
     pools_.push_back({slotsPerBank(pool), pool.slots, {}});
     Banks& banks = pools_.back();
     for (int first = 0; first < pool.slots; first += banks.slotsEach) {
-      banks.banks.push_back(std::make_unique<Bank>(device, pool.parts, std::min(banks.slotsEach, pool.slots - first)));
+      banks.banks.push_back(
+          std::make_unique<Bank>(device, pool.parts, std::min(banks.slotsEach, pool.slots - first), repack));
     }
   }
 }

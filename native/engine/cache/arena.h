@@ -16,18 +16,23 @@ constexpr int kMaxBankSlots = 256;
 /// Slots in one buffer, with a contiguous [columns, rows, slots] tensor for each part.
 class Bank {
  public:
-  Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots);
+  /// With `repack`, a CPU's weights are kept in the order that its quickest kernels read.
+  Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots, bool repack = false);
 
   const std::vector<ggml_tensor*>& tensors() const { return tensors_; }
   /// Where a read can land directly, or null if the memory is a GPU's own.
   std::byte* address(int part, int slot) const;
   /// Copies bytes into a part of a slot, wherever it is. Any thread may call it.
   void write(int part, int slot, size_t offset, const std::byte* data, size_t bytes) const;
+  /// Call it once a part of a slot has all its bytes.
+  void complete(int part, int slot) const;
 
  private:
   ggml_context_ptr context_;
   std::unique_ptr<Pages> pages_;
   ggml_backend_buffer_ptr buffer_;
+  /// Null unless weights are repacked. It holds nothing: tensors name it to select the kernels.
+  ggml_backend_buffer_ptr repacker_;
   std::vector<ggml_tensor*> tensors_;
 };
 
@@ -39,7 +44,7 @@ class Arena {
     int slot;
   };
 
-  Arena(ggml_backend_dev_t device, const ArenaPlan& plan);
+  Arena(ggml_backend_dev_t device, const ArenaPlan& plan, bool repack);
 
   Place place(int pool, int slot) const {
     const Banks& banks = pools_[pool];

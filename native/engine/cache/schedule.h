@@ -18,6 +18,8 @@ struct CacheOptions {
   int readers;
   /// The coordinator may be asked for any expert, a worker only for its own.
   bool servesAll;
+  /// Lets a CPU rearrange experts that stay in memory, which is quicker and changes low bits.
+  bool repack = false;
 };
 
 /// Experts that a later layer will probably want, likeliest first.

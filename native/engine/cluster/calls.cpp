@@ -10,9 +10,9 @@ namespace titan {
 Calls::Calls(int nodeCount, bool hedge, Transport transport)
     : hedge_(hedge), transport_(std::move(transport)), nodes_(nodeCount) {}
 
-void Calls::setLinked(int node, bool linked, bool wantsHints) {
+void Calls::setLinked(int node, bool linked, bool wantsHints, bool holdsAll) {
   std::lock_guard lock(mutex_);
-  nodes_.at(node) = {linked, wantsHints};
+  nodes_.at(node) = {linked, wantsHints, holdsAll};
   // Whatever was sent on the old stream will never be answered.
   std::erase_if(calls_,
                 [&](auto& entry) { return entry.second.node == node && entry.second.state == Call::State::GivenUp; });
@@ -49,18 +49,18 @@ void Calls::wake() {
   changed_.notify_all();
 }
 
-std::vector<Calls::Worker> Calls::workers() {
+void Calls::describeWorkers(std::vector<Worker>& workers) {
   std::lock_guard lock(mutex_);
-  std::vector<Worker> workers;
+  workers.clear();
   double now = nowMs();
   for (const Node& node : nodes_) {
-    workers.push_back({node.linked && node.overdue == 0 && !node.patience.isResting(now), node.wantsHints});
+    workers.push_back(
+        {node.linked && node.overdue == 0 && !node.patience.isResting(now), node.wantsHints, node.holdsAll});
   }
-  return workers;
 }
 
-uint32_t Calls::start(int node, Frame frame) {
-  if (size_t pairs = frame.pairs.size()) {
+uint32_t Calls::start(int node, Frame frame, size_t pairs) {
+  if (!frame.pairs.empty()) {
     std::lock_guard lock(mutex_);
     double now = nowMs(), deadlineMs = Patience::deadlineMs(pairs);
     double waitMs = hedge_ ? nodes_[node].patience.hedgeAfterMs(frame.phase, pairs) : deadlineMs;

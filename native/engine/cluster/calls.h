@@ -24,6 +24,8 @@ class Calls {
  public:
   struct Worker {
     bool usable, wantsHints;
+    /// Its whole share fits its memory.
+    bool holdsAll;
   };
   struct Ended {
     uint32_t callId;
@@ -34,15 +36,16 @@ class Calls {
   /// Node 0 is the coordinator. Workers start out lost.
   Calls(int nodeCount, bool hedge, Transport transport);
 
-  void setLinked(int node, bool linked, bool wantsHints);
+  void setLinked(int node, bool linked, bool wantsHints, bool holdsAll);
   /// A reply to a call that was given up only shows that its worker is free again.
   void deliver(int node, uint32_t callId, std::optional<std::vector<uint8_t>> rows, bool wantsHints);
   /// Makes `waitForOne` look at its flag.
   void wake();
 
-  std::vector<Worker> workers();
-  /// Returns the call's id. A frame with no pairs is only sent.
-  uint32_t start(int node, Frame frame);
+  void describeWorkers(std::vector<Worker>& workers);
+  /// Returns the call's id. A frame with no pairs is only sent. `pairs` counts the frame's own and those of the
+  /// layer's earlier frames, which the worker computes first.
+  uint32_t start(int node, Frame frame, size_t pairs);
   /// Waits until any started call ends. Throws if `cancelled` is set.
   Ended waitForOne(const std::atomic<bool>& cancelled);
   /// Ends a layer: cancels the calls that are still wanted, and notes what the detours around late ones cost.
@@ -59,7 +62,7 @@ class Calls {
     std::optional<std::vector<uint8_t>> rows;
   };
   struct Node {
-    bool linked = false, wantsHints = false;
+    bool linked = false, wantsHints = false, holdsAll = false;
     /// Calls that were given up and not answered yet. New work would only queue behind them.
     int overdue = 0;
     Patience patience;

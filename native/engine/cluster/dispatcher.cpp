@@ -2,29 +2,34 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/clock.h"
 #include "block/program.h"
 
 namespace titan {
+namespace {
 
-/// The state of one `serve`.
+/// 2 ms of a gigabit link: short enough for sending, computing and replying to overlap, and long beside a call's cost.
+constexpr size_t kFrameBytes = 256 << 10;
+
+}  // namespace
+
+/// What holds throughout one `serve`.
 struct Dispatcher::Round {
-  const Block& block;
+  Block& block;
   size_t width;
   Codec codec;
   const std::atomic<bool>& cancelled;
-  std::vector<Calls::Worker> workers;
-  std::map<uint32_t, Share> inFlight;
 
-  float* result(int pair) const { return block.out + pair * width; }
+  float* result(int pair) const { return block.out() + pair * width; }
   void applyWeight(int pair) const {
     if (!block.weighted) return;
     float weight = block.pairs[pair].weight;
     for (float& value : std::span(result(pair), width)) value *= weight;
   }
   /// Whether the i-th of `pairs` is the first of them for its row.
-  bool startsRow(const std::vector<int>& pairs, size_t i) const {
+  bool startsRow(std::span<const int> pairs, size_t i) const {
     return i == 0 || block.pairs[pairs[i]].row != block.pairs[pairs[i - 1]].row;
   }
 };
@@ -34,7 +39,8 @@ Dispatcher::Dispatcher(ExpertNode& local, Calls& calls, Guesser& guesser, Codec 
       calls_(calls),
       guesser_(guesser),
       codec_(codec),
-      totals_{0, 0, std::vector<double>(nodeCount), std::vector<double>(nodeCount)} {}
+      totals_{0, 0, std::vector<double>(nodeCount), std::vector<double>(nodeCount)},
+      work_(nodeCount) {}
 
 void Dispatcher::useOwners(Owners owners) {
   owners_ = std::move(owners);
@@ -46,92 +52,113 @@ void Dispatcher::beginStep(Phase phase) {
   if (phase == Phase::Decode) tokenClock_++, local_.advance(1);
 }
 
-void Dispatcher::serve(const Block& block, const std::atomic<bool>& cancelled) {
+void Dispatcher::serve(Block& block, const std::atomic<bool>& cancelled) {
   double startMs = nowMs();
   // A worker may add up a row's results only if the model would have.
   bool summable = block.weighted || block.pairs.back().row + 1 == block.pairs.size();
-  Round round{block,
-              size_t(rowWidth(local_.table().at(block.layer))),
-              summable ? codec_ : Codec::Exact,
-              cancelled,
-              calls_.workers(),
-              {}};
-  round.workers[0] = {true, local_.status().wantsHints};
-  bool hintsWanted = std::ranges::any_of(round.workers, [](auto worker) { return worker.usable && worker.wantsHints; });
-  Hints hints = guesser_.observe(block.layer, phase_, block.rows, round.width, block.pairs, hintsWanted);
+  Round round{block, size_t(rowWidth(local_.table().at(block.layer))), summable ? codec_ : Codec::Exact, cancelled};
+  calls_.describeWorkers(workers_);
+  workers_[0] = {true, local_.status().wantsHints, false};
+  bool hintsWanted = phase_ == Phase::Decode &&
+                     std::ranges::any_of(workers_, [](auto worker) { return worker.usable && worker.wantsHints; });
+  Hints hints = guesser_.observe(block.layer, phase_, hintsWanted ? block.rows() : nullptr, round.width, block.pairs,
+                                 hintsWanted);
 
   struct Finish {
     Calls& calls;
     ~Finish() { calls.finishLayer(); }
   } finish{calls_};
-  std::vector<int> all(block.pairs.size());
-  std::iota(all.begin(), all.end(), 0);
-  route(round, all, hints);
+  sent_.clear(), inFlight_.clear();
+  unrouted_.resize(block.pairs.size());
+  std::iota(unrouted_.begin(), unrouted_.end(), 0);
+  route(round, hints);
 
-  while (!round.inFlight.empty()) {
+  while (!inFlight_.empty()) {
     double waitStartMs = nowMs();
     Calls::Ended ended = calls_.waitForOne(cancelled);
     totals_.networkMs += nowMs() - waitStartMs;
-    Share share = std::move(round.inFlight.extract(ended.callId).mapped());
-    if (ended.rows && unpack(round, share.pairs, *ended.rows)) {
-      totals_.rowsUsed[share.node] += double(share.pairs.size());
+    auto found = std::ranges::find(inFlight_, ended.callId, &Share::callId);
+    Share share = *found;
+    inFlight_.erase(found);
+    std::span<const int> pairs(&sent_[share.first], share.count);
+    if (ended.rows && unpack(round, pairs, *ended.rows)) {
+      totals_.rowsUsed[share.node] += double(share.count);
       continue;
     }
     totals_.failovers[share.node]++;
-    round.workers[share.node].usable = false;
-    route(round, share.pairs, {});
+    workers_[share.node].usable = false;
+    unrouted_.assign(pairs.begin(), pairs.end());
+    route(round, {});
   }
   totals_.servingMs += nowMs() - startMs;
 }
 
-int Dispatcher::ownerOf(const Round& round, int layer, uint32_t expert) const {
+int Dispatcher::ownerOf(int layer, uint32_t expert) const {
   auto found = owners_.find(layer);
   if (found == owners_.end() || expert >= found->second.size()) return 0;
   for (int node : found->second[expert]) {
-    if (size_t(node) < round.workers.size() && round.workers[node].usable) return node;
+    if (size_t(node) < workers_.size() && workers_[node].usable) return node;
   }
   return 0;
 }
 
-/// Calls all the workers first, so that they compute while this node does.
-void Dispatcher::route(Round& round, const std::vector<int>& pairs, const Hints& hints) {
-  std::vector<std::vector<int>> pairsOf(round.workers.size());
-  std::vector<Hints> hintsOf(round.workers.size(), {hints.layer, {}, hints.costMs});
-  for (int pair : pairs) pairsOf[ownerOf(round, round.block.layer, round.block.pairs[pair].expert)].push_back(pair);
+/// Calls all the workers first, a frame to each in turn, so that they compute while this node does.
+void Dispatcher::route(const Round& round, const Hints& hints) {
+  for (Work& work : work_) {
+    work.pairs.clear(), work.sent = 0;
+    work.hints.layer = hints.layer, work.hints.experts.clear(), work.hints.costMs = hints.costMs;
+  }
+  for (int pair : unrouted_) work_[ownerOf(round.block.layer, round.block.pairs[pair].expert)].pairs.push_back(pair);
   for (uint32_t expert : hints.experts) {
-    int node = ownerOf(round, hints.layer, expert);
-    if (round.workers[node].wantsHints) hintsOf[node].experts.push_back(expert);
+    int node = ownerOf(hints.layer, expert);
+    if (workers_[node].wantsHints) work_[node].hints.experts.push_back(expert);
   }
-  for (int node = 1; node < int(round.workers.size()); node++) {
-    if (pairsOf[node].empty() && hintsOf[node].experts.empty()) continue;
-    Frame frame = pack(round, pairsOf[node]);
-    frame.hints = std::move(hintsOf[node]);
-    if (uint32_t callId = calls_.start(node, std::move(frame)))
-      round.inFlight[callId] = {node, std::move(pairsOf[node])};
+  for (bool more = true; std::exchange(more, false);) {
+    for (int node = 1; node < int(work_.size()); node++) more |= sendFrame(round, node);
   }
-  if (!pairsOf[0].empty() || !hintsOf[0].experts.empty()) computeHere(round, pairsOf[0], hintsOf[0]);
+  if (!work_[0].pairs.empty() || !work_[0].hints.experts.empty()) computeHere(round, work_[0]);
 }
 
-Frame Dispatcher::pack(const Round& round, const std::vector<int>& pairs) const {
-  Frame frame{
-      .epoch = epoch_, .tokenClock = tokenClock_, .layer = round.block.layer, .phase = phase_, .codec = round.codec};
+bool Dispatcher::sendFrame(const Round& round, int node) {
+  Work& work = work_[node];
+  std::span<const int> pairs = std::span(work.pairs).subspan(work.sent);
+  if (pairs.empty() && work.hints.experts.empty()) return false;
+  // A worker that streams would read its experts again for each frame. Exact bits depend on an expert's number of rows.
   size_t rowBytes = encodedRowBytes(round.codec, round.width);
-  uint32_t rowCount = 0;
-  for (size_t i = 0; i < pairs.size(); i++) {
+  bool whole = round.codec == Codec::Exact || !workers_[node].holdsAll;
+  size_t maxRows = whole ? SIZE_MAX : std::max<size_t>(1, kFrameBytes / rowBytes), rowCount = 0, count = 0;
+  for (; count < pairs.size() && (rowCount < maxRows || !round.startsRow(pairs, count)); count++) {
+    rowCount += round.startsRow(pairs, count);
+  }
+  pairs = pairs.first(count);
+
+  Frame frame{.epoch = epoch_,
+              .tokenClock = tokenClock_,
+              .layer = round.block.layer,
+              .phase = phase_,
+              .codec = round.codec,
+              .rows = std::vector<uint8_t>(rowCount * rowBytes),
+              .pairs = std::vector<Pair>(count),
+              .hints = std::exchange(work.hints, {})};
+  const float* rows = count ? round.block.rows() : nullptr;
+  for (uint32_t i = 0, row = 0; i < count; i++) {
     const Pair& pair = round.block.pairs[pairs[i]];
     if (round.startsRow(pairs, i)) {
-      frame.rows.resize(++rowCount * rowBytes);
-      encodeRow(round.codec, round.block.rows + pair.row * round.width, round.width,
-                &frame.rows[(rowCount - 1) * rowBytes]);
+      encodeRow(round.codec, rows + pair.row * round.width, round.width, &frame.rows[row++ * rowBytes]);
     }
-    frame.pairs.push_back({rowCount - 1, pair.expert, pair.weight});
+    frame.pairs[i] = {row - 1, pair.expert, pair.weight};
   }
-  return frame;
+  work.sent += count;
+  if (uint32_t callId = calls_.start(node, std::move(frame), work.sent)) {
+    inFlight_.push_back({callId, node, sent_.size(), count});
+    sent_.insert(sent_.end(), pairs.begin(), pairs.end());
+  }
+  return work.sent < work.pairs.size();
 }
 
 /// In fast mode a worker's sum takes the place of its first pair for that row, and its other pairs become zero.
 /// Returns false if the reply has the wrong size.
-bool Dispatcher::unpack(const Round& round, const std::vector<int>& pairs, const std::vector<uint8_t>& rows) const {
+bool Dispatcher::unpack(const Round& round, std::span<const int> pairs, const std::vector<uint8_t>& rows) const {
   size_t rowBytes = encodedRowBytes(round.codec, round.width), used = 0;
   for (size_t i = 0; i < pairs.size(); i++) {
     if (round.codec == Codec::Fast && !round.startsRow(pairs, i)) {
@@ -146,13 +173,19 @@ bool Dispatcher::unpack(const Round& round, const std::vector<int>& pairs, const
   return used == rows.size();
 }
 
-void Dispatcher::computeHere(const Round& round, const std::vector<int>& pairs, const Hints& hints) {
-  std::vector<Pair> own;
-  std::vector<float*> results;
-  for (int pair : pairs) own.push_back(round.block.pairs[pair]), results.push_back(round.result(pair));
-  local_.run({round.block.layer, phase_, round.block.rows, own, results}, hints, round.cancelled);
-  for (int pair : pairs) round.applyWeight(pair);
-  totals_.rowsUsed[0] += double(pairs.size());
+void Dispatcher::computeHere(const Round& round, const Work& work) {
+  Block& block = round.block;
+  const GpuRows* gpu = work.pairs.size() == block.pairs.size() ? block.rowsOn(local_.device()) : nullptr;
+  if (gpu) {
+    local_.run({block.layer, phase_, nullptr, block.pairs, {}, gpu}, work.hints, round.cancelled);
+  } else {
+    const float* rows = block.rows();
+    ownPairs_.clear(), ownResults_.clear();
+    for (int pair : work.pairs) ownPairs_.push_back(block.pairs[pair]), ownResults_.push_back(round.result(pair));
+    local_.run({block.layer, phase_, rows, ownPairs_, ownResults_}, work.hints, round.cancelled);
+    for (int pair : work.pairs) round.applyWeight(pair);
+  }
+  totals_.rowsUsed[0] += double(work.pairs.size());
 }
 
 }  // namespace titan

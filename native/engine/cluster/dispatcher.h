@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "cluster/block.h"
 #include "cluster/calls.h"
 #include "predict/guesser.h"
 
@@ -11,17 +12,6 @@ namespace titan {
 
 /// For each layer and expert, the nodes to try, in order. The coordinator, node 0, is always the last resort.
 using Owners = std::map<int, std::vector<std::vector<int>>>;
-
-/// One layer's experts as llama.cpp asks for them. Pairs are in the order of their rows.
-struct Block {
-  int layer;
-  const float* rows;
-  std::span<const Pair> pairs;
-  /// Whether the results are to be multiplied by the pairs' weights. The model then only ever adds them up.
-  bool weighted;
-  /// A row for each pair.
-  float* out;
-};
 
 /// Sends each layer's pairs to their owners, computes its own meanwhile, and reroutes what a worker fails to answer.
 class Dispatcher {
@@ -39,23 +29,32 @@ class Dispatcher {
   void useOwners(Owners owners);
   void beginStep(Phase phase);
 
-  void serve(const Block& block, const std::atomic<bool>& cancelled);
+  void serve(Block& block, const std::atomic<bool>& cancelled);
 
   const Totals& totals() const { return totals_; }
 
  private:
-  /// The pairs that one node is computing, as indexes into the block's.
+  /// A call in flight. Its pairs are a range of `sent_`.
   struct Share {
+    uint32_t callId;
     int node;
+    size_t first, count;
+  };
+  /// What `route` has for one node.
+  struct Work {
     std::vector<int> pairs;
+    size_t sent;
+    Hints hints;
   };
   struct Round;
 
-  int ownerOf(const Round& round, int layer, uint32_t expert) const;
-  void route(Round& round, const std::vector<int>& pairs, const Hints& hints);
-  Frame pack(const Round& round, const std::vector<int>& pairs) const;
-  bool unpack(const Round& round, const std::vector<int>& pairs, const std::vector<uint8_t>& rows) const;
-  void computeHere(const Round& round, const std::vector<int>& pairs, const Hints& hints);
+  int ownerOf(int layer, uint32_t expert) const;
+  /// Routes `unrouted_`.
+  void route(const Round& round, const Hints& hints);
+  /// Returns whether the node has more to be sent.
+  bool sendFrame(const Round& round, int node);
+  bool unpack(const Round& round, std::span<const int> pairs, const std::vector<uint8_t>& rows) const;
+  void computeHere(const Round& round, const Work& work);
 
   ExpertNode& local_;
   Calls& calls_;
@@ -65,6 +64,14 @@ class Dispatcher {
   Phase phase_ = Phase::Prefill;
   uint32_t epoch_ = 0, tokenClock_ = 0;
   Totals totals_;
+
+  /// These last for one `serve`, and are kept for their memory. Pairs are given as indexes into the block's.
+  std::vector<Calls::Worker> workers_;
+  std::vector<Work> work_;
+  std::vector<int> unrouted_, sent_;
+  std::vector<Share> inFlight_;
+  std::vector<Pair> ownPairs_;
+  std::vector<float*> ownResults_;
 };
 
 }  // namespace titan

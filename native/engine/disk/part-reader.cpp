@@ -24,6 +24,8 @@ size_t paddedBytes(const PartReader::Request& request) {
 
 void PartReader::read(const Request& request) {
   if (!tryDirect(request)) readThroughBuffer(request);
+  for (int i = 0; i < int(request.parts.size()); i++)
+    request.place.bank->complete(request.firstPart + i, request.place.slot);
 }
 
 bool PartReader::tryDirect(const Request& request) {

@@ -29,7 +29,7 @@ ExpertNode::ExpertNode(std::vector<Layer> layers, std::unique_ptr<ExpertSource> 
                   return source_->has(layer.index, expert) ? source_->readCount(layer) : 0;
                 }),
       kernel_(device, table_.layers(), threads),
-      arena_(kernel_.device(), schedule_.plan()),
+      arena_(kernel_.device(), schedule_.plan(), options.repack && !schedule_.streams()),
       loader_(table_, schedule_, arena_, *source_, std::clamp(options.readers, 1, kMaxReaders)) {}
 
 void ExpertNode::run(const Batch& batch, const Hints& hints, const std::atomic<bool>& cancelled) {
@@ -103,7 +103,8 @@ ExpertNode::Status ExpertNode::status() {
   const LoadQueue& loads = schedule_.loads();
   schedule_.counters().residentBytes = double(schedule_.cache().usedBytes());
   return {schedule_.counters(),      schedule_.plan().bytes(), schedule_.cache().peakBytes(),
-          schedule_.prefetchWidth(), schedule_.wantsHints(),   loads.isFilling() || !loads.isIdle()};
+          schedule_.prefetchWidth(), schedule_.wantsHints(),   loads.isFilling() || !loads.isIdle(),
+          !schedule_.streams()};
 }
 
 std::vector<uint32_t> ExpertNode::hotSet() {

@@ -17,7 +17,7 @@ class ExpertNode {
     Counters counters;
     size_t arenaBytes, peakBytes;
     int prefetchWidth;
-    bool wantsHints, filling;
+    bool wantsHints, filling, holdsAll;
   };
   struct Changes {
     std::vector<uint32_t> loaded, evicted;

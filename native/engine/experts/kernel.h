@@ -4,26 +4,10 @@
 #include <vector>
 
 #include "backend/cpu-threads.h"
-#include "cache/arena.h"
-#include "ggml-cpp.h"
+#include "backend/host-buffer.h"
+#include "experts/expert-graph.h"
 
 namespace titan {
-
-/// One layer's work: pair i reads row `pairs[i].row` of `rows`, and its unweighted result goes to `results[i]`.
-struct Batch {
-  int layer;
-  Phase phase;
-  const float* rows;
-  std::span<const Pair> pairs;
-  std::span<float* const> results;
-};
-
-/// A resident expert, and the indexes of all its pairs in the batch. They stay together because some CPU kernels
-/// choose their method, and so their low bits, by an expert's number of rows.
-struct Task {
-  Arena::Place place;
-  std::span<const int> pairs;
-};
 
 /// Runs a layer's program on slots, with ggml's kernels for the device.
 class Kernel {
@@ -33,25 +17,23 @@ class Kernel {
 
   ggml_backend_dev_t device() const { return ggml_backend_get_device(backend_.get()); }
 
-  /// Reorders `tasks`.
+  /// Reorders `tasks`. When it returns, the device has finished with their slots.
   void run(const Layer& layer, const Batch& batch, std::span<Task> tasks);
 
  private:
-  /// The tasks of one bank within one graph.
-  struct Segment {
-    std::span<const Task> tasks;
-    int pairCount = 0;
-    ggml_tensor *input = nullptr, *slots = nullptr, *output = nullptr;
-  };
-
-  void reserve(const std::vector<Layer>& layers);
-  void runGraph(const Layer& layer, const Batch& batch, std::vector<Segment>& segments);
+  void runGraph(const Layer& layer, const Batch& batch, std::span<const Task> tasks);
+  /// Sets `shape_`, `order_` and `slots_`.
+  void describe(const Layer& layer, const Batch& batch, std::span<const Task> tasks);
+  void sendIndexes(const ExpertGraph& graph, const Batch& batch);
+  void upload(ggml_tensor* tensor, const void* data);
+  void download(const ggml_tensor* tensor, void* data);
 
   ggml_backend_ptr backend_;
-  ggml_gallocr_ptr allocator_;
-  std::vector<uint8_t> graphMemory_;
-  std::vector<float> staging_;
-  std::vector<int32_t> slotIds_;
+  GraphCache graphs_;
+  HostBuffer indexes_, inputs_, outputs_;
+  GraphShape shape_;
+  /// For each pair of the graph, its place in the batch and its slot.
+  std::vector<int32_t> order_, slots_;
 };
 
 }  // namespace titan

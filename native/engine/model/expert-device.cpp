@@ -1,19 +1,13 @@
 #include "model/expert-device.h"
 
-#include <cstring>
 #include <mutex>
 
+#include "backend/devices.h"
 #include "model/absent-buffer.h"
 #include "model/block-graph.h"
 
 namespace titan {
 namespace {
-
-template <typename Value>
-const Value* element(const ggml_tensor* tensor, int64_t i0, int64_t i1, int64_t i2) {
-  size_t offset = i0 * tensor->nb[0] + i1 * tensor->nb[1] + i2 * tensor->nb[2];
-  return reinterpret_cast<const Value*>(static_cast<const char*>(tensor->data) + offset);
-}
 
 /// A regular expression for exactly these layers' expert tensors: `ffn_norm_exps` is no expert.
 std::string patternFor(const std::map<std::string, ExpertDevice::Tensor>& tensors) {
@@ -25,6 +19,8 @@ std::string patternFor(const std::map<std::string, ExpertDevice::Tensor>& tensor
 }
 
 }  // namespace
+
+thread_local ExpertDevice* ExpertDevice::bound_ = nullptr;
 
 /// ggml's registry is global and permanent, so all models share one device. Each has its own buffer type.
 ggml_backend_dev_t ExpertDevice::registeredDevice() {
@@ -41,15 +37,15 @@ ggml_backend_dev_t ExpertDevice::registeredDevice() {
       *props = {};
       props->name = props->description = kAbsentBufferName, props->type = GGML_BACKEND_DEVICE_TYPE_ACCEL;
     };
-    i.get_buffer_type = [](auto) { return ggml_backend_cpu_buffer_type(); };  // rows stay in host memory
+    i.get_buffer_type = [](auto) { return ggml_backend_cpu_buffer_type(); };
     i.supports_buft = [](auto self, auto type) { return type->device == self || ggml_backend_buft_is_host(type); };
     i.supports_op = [](auto, const ggml_tensor* node) { return belongsToBlock(node); };
     i.init_backend = [](auto self, auto) {
       static ggml_guid guid = {'t', 'i', 't', 'a', 'n'};
-      auto* backend = new ggml_backend{&guid, {}, self, nullptr};
+      auto* backend = new ggml_backend{&guid, {}, bound_ && bound_->gpuSide_.reg ? &bound_->gpuSide_ : self, nullptr};
       backend->iface.get_name = [](auto) { return kAbsentBufferName; };
       backend->iface.free = [](ggml_backend_t freed) { delete freed; };
-      backend->iface.graph_optimize = [](auto, ggml_cgraph* split, auto) { inspect(split); };
+      backend->iface.graph_optimize = [](auto, ggml_cgraph* split, auto params) { inspect(split, params); };
       backend->iface.graph_compute = [](auto, ggml_cgraph* split) { return compute(split); };
       return backend;
     };
@@ -60,8 +56,8 @@ ggml_backend_dev_t ExpertDevice::registeredDevice() {
   return &device;
 }
 
-ExpertDevice::ExpertDevice(std::map<std::string, Tensor> tensors)
-    : tensors_(std::move(tensors)), pattern_(patternFor(tensors_)) {
+ExpertDevice::ExpertDevice(std::map<std::string, Tensor> tensors, ggml_backend_dev_t real)
+    : tensors_(std::move(tensors)), pattern_(patternFor(tensors_)), block_(real) {
   bufferType_.device = registeredDevice();
   bufferType_.context = this;
   bufferType_.iface.get_name = [](auto) { return kAbsentBufferName; };
@@ -70,6 +66,24 @@ ExpertDevice::ExpertDevice(std::map<std::string, Tensor> tensors)
     return ggml_backend_buffer_init(type, absentBuffer(), nullptr, size);
   };
   overrides_[0] = {pattern_.c_str(), &bufferType_};
+  if (!isCpu(real)) describeGpuSide(real);
+}
+
+/// With its tensors in the GPU's memory, the scheduler copies nothing to or from a block, and only waits for the GPU.
+/// The buffer type is a copy of the GPU's: given the same one, it would move the block's inner steps to the GPU.
+void ExpertDevice::describeGpuSide(ggml_backend_dev_t gpu) {
+  gpuMemory_ = *ggml_backend_dev_buffer_type(gpu);
+  gpuMemory_.iface.alloc_buffer = [](auto type, size_t size) {
+    return ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(type->device), size);
+  };
+  if (gpuMemory_.device != gpu || !ggml_backend_dev_supports_buft(gpu, &gpuMemory_)) return;
+  gpuSide_ = *registeredDevice();
+  gpuSide_.context = this;
+  gpuSide_.iface.get_buffer_type = [](auto self) { return &static_cast<ExpertDevice*>(self->context)->gpuMemory_; };
+  gpuSide_.iface.supports_buft = [](auto self, auto type) {
+    return ggml_backend_dev_supports_buft(registeredDevice(), type) ||
+           ggml_backend_dev_supports_buft(static_cast<ExpertDevice*>(self->context)->gpuMemory_.device, type);
+  };
 }
 
 const ExpertDevice::Tensor& ExpertDevice::describe(const ggml_tensor* weights) const {
@@ -89,7 +103,7 @@ ExpertDevice* ExpertDevice::ownerOf(ggml_cgraph* split, const Tensor** first) {
 }
 
 /// ggml calls this for every split of every new graph, first when the context is made.
-void ExpertDevice::inspect(ggml_cgraph* split) {
+void ExpertDevice::inspect(ggml_cgraph* split, ggml_backend_graph_optimize_params* params) {
   const Tensor* first;
   ExpertDevice* owner = ownerOf(split, &first);
   if (!owner) return;
@@ -99,6 +113,11 @@ void ExpertDevice::inspect(ggml_cgraph* split) {
       if (tensor.layer != first->layer) throw Error("unsupported", "it shares tensors with layer ", tensor.layer);
       return tensor.part;
     });
+    // Results are written while inputs are still being read, so the output must not be given their memory.
+    BlockGraph block = findBlock(split);
+    for (const ggml_tensor* input : {block.input, block.weights}) {
+      if (input) params->add_alloc_dep(params->user_data, const_cast<ggml_tensor*>(input), block.output);
+    }
   } catch (const std::exception& error) {
     owner->refusals_.emplace(first->layer, error.what());
   }
@@ -120,23 +139,9 @@ ggml_status ExpertDevice::compute(ggml_cgraph* split) {
     BlockGraph graph = findBlock(split);
     // With no outputs wanted from a chunk, its last layer has no rows.
     if (ggml_nelements(graph.output) == 0) return GGML_STATUS_SUCCESS;
-
-    // Copy everything first: the allocator may have given the output the memory of an input.
-    const int64_t width = graph.input->ne[0], rowsPerToken = graph.input->ne[1], k = graph.ids->ne[0];
-    self->rows_.clear(), self->pairs_.clear();
-    for (int64_t token = 0; token < graph.ids->ne[1]; token++) {
-      for (int64_t r = 0; r < rowsPerToken; r++) {
-        const float* row = element<float>(graph.input, 0, r, token);
-        self->rows_.insert(self->rows_.end(), row, row + width);
-      }
-      for (int64_t j = 0; j < k; j++) {
-        self->pairs_.push_back({uint32_t(token * rowsPerToken + j % rowsPerToken),
-                                *element<uint32_t>(graph.ids, j, token, 0),
-                                graph.weights ? *element<float>(graph.weights, 0, j, token) : 1.0f});
-      }
-    }
-    self->serve({first->layer, self->rows_.data(), self->pairs_, graph.weights != nullptr,
-                 static_cast<float*>(graph.output->data)});
+    self->block_.begin(first->layer, graph);
+    self->serve(self->block_);
+    self->block_.end();
     return GGML_STATUS_SUCCESS;
   } catch (...) {
     self->failure_ = std::current_exception();

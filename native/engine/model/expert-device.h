@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "cluster/dispatcher.h"
 #include "ggml-backend-impl.h"
 #include "llama.h"
+#include "model/block-rows.h"
 
 namespace titan {
 
@@ -25,25 +25,34 @@ class ExpertDevice {
     uint32_t part;
   };
 
-  explicit ExpertDevice(std::map<std::string, Tensor> tensors);
+  /// `real` is the device that runs the rest of the model.
+  ExpertDevice(std::map<std::string, Tensor> tensors, ggml_backend_dev_t real);
   ExpertDevice(const ExpertDevice&) = delete;
 
   /// For `llama_model_params::tensor_buft_overrides`. The model must not outlive this object.
   const llama_model_tensor_buft_override* overrides() const { return overrides_; }
   bool owns(ggml_backend_buffer_type_t type) const { return type == &bufferType_; }
 
+  /// While one of these lives, a context that this thread makes keeps its blocks' rows on the model's GPU.
+  class Binding {
+   public:
+    explicit Binding(ExpertDevice* device) { bound_ = device; }
+    ~Binding() { bound_ = nullptr; }
+  };
+
   /// The layer's maths, as read off llama.cpp's graph when the context was made.
   /// Throws if it is not one block that Titan can reproduce.
   const Program& programOf(int layer) const;
 
   /// Computes a block. What it throws fails the graph, and waits in `takeFailure`.
-  std::function<void(const Block&)> serve;
+  std::function<void(Block&)> serve;
   std::exception_ptr takeFailure() { return std::exchange(failure_, nullptr); }
 
  private:
   static ggml_backend_dev_t registeredDevice();
+  void describeGpuSide(ggml_backend_dev_t gpu);
   static ExpertDevice* ownerOf(ggml_cgraph* split, const Tensor** first);
-  static void inspect(ggml_cgraph* split);
+  static void inspect(ggml_cgraph* split, ggml_backend_graph_optimize_params* params);
   static ggml_status compute(ggml_cgraph* split);
   const Tensor& describe(const ggml_tensor* weights) const;
 
@@ -54,8 +63,11 @@ class ExpertDevice {
   std::map<int, Program> programs_;
   std::map<int, std::string> refusals_;
   std::exception_ptr failure_;
-  std::vector<float> rows_;
-  std::vector<Pair> pairs_;
+  BlockRows block_;
+  /// On a GPU, what the scheduler sees in place of the registered device, and that device's memory.
+  ggml_backend_device gpuSide_{};
+  ggml_backend_buffer_type gpuMemory_{};
+  static thread_local ExpertDevice* bound_;
 };
 
 }  // namespace titan

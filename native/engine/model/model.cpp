@@ -56,7 +56,7 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
   params.progress_callback = [](float, void* flag) { return !*static_cast<const std::atomic<bool>*>(flag); };
   params.progress_callback_user_data = const_cast<std::atomic<bool>*>(&cancelled);
   if (!options.absentTensors.empty()) {
-    experts_ = std::make_unique<ExpertDevice>(options.absentTensors);
+    experts_ = std::make_unique<ExpertDevice>(options.absentTensors, device_);
     params.tensor_buft_overrides = experts_->overrides();
   }
   if (options.stage) {
@@ -88,6 +88,7 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
   params.kv_unified = true;
   if (tap) params.cb_eval = RouterTap::callback, params.cb_eval_user_data = tap;
   CaughtAssertions assertions;
+  ExpertDevice::Binding binding(experts_.get());
   llama_context_ptr context(llama_init_from_model(get(), params));
   std::string errors = takeGgmlErrors();
   assertions.check();

@@ -58,7 +58,7 @@ void Session::shard(ShardOptions options, std::unique_ptr<ExpertSource> source, 
   Guesser& guesser = routing_.attach(*local_, files_, options.routers, options.cache.prefetchWidth);
   calls_ = std::make_unique<Calls>(options.nodeCount, options.hedge, std::move(transport));
   dispatcher_ = std::make_unique<Dispatcher>(*local_, *calls_, guesser, options.codec, options.nodeCount);
-  model_.experts()->serve = [this](const Block& block) {
+  model_.experts()->serve = [this](Block& block) {
     routing_.see(block);
     dispatcher_->serve(block, cancelled_);
     uses_.add(block.layer, block.pairs);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "chat/sampler.h"
+#include "cluster/dispatcher.h"
 #include "model/model.h"
 #include "model/use-counts.h"
 #include "routing/routing.h"

@@ -46,9 +46,8 @@ Hints Guesser::observe(int layer, Phase phase, const float* rows, size_t width, 
   size_t tokens = pairs.size() / k;
   score(guesses_[ordinal], k, pairs);
   auto seen = [&](size_t token, size_t sequence) {
-    return Observation{layer,
-                       sequence,
-                       {rows + pairs[token * k].row * width, width},
+    return Observation{layer, sequence,
+                       rows ? std::span(rows + pairs[token * k].row * width, width) : std::span<const float>(),
                        pairs.subspan(token * k, k),
                        probs.size() == tokens * experts ? probs.subspan(token * experts, experts) : probs.first(0)};
   };

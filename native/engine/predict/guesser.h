@@ -23,7 +23,7 @@ class Guesser {
   void limitRanks(size_t ranks) { maxRanks_ = ranks; }
   /// The router's probabilities, a row for each token, for the next call of `observe`.
   void useProbs(std::span<const float> probs) { probs_ = probs; }
-  /// `pairs` has k for each token. Hints are made only if they are `wanted`.
+  /// `pairs` has k for each token. Hints are made only if they are `wanted`, and only then are `rows` read.
   Hints observe(int layer, Phase phase, const float* rows, size_t width, std::span<const Pair> pairs, bool wanted);
 
   Recall recall() const { return recall_; }

@@ -12,7 +12,7 @@ struct Observation {
   int layer;
   /// Tells apart the tokens of one batch of decoding.
   size_t sequence;
-  /// Empty in a replay.
+  /// Empty in a replay, and when no guess is wanted.
   std::span<const float> row;
   std::span<const Pair> chosen;
   /// The router's, for every expert. Empty unless the predictor's kind needs them.

@@ -3,7 +3,8 @@
 #include <memory>
 #include <utility>
 
-#include "cluster/dispatcher.h"
+#include "cluster/block.h"
+#include "predict/predictor.h"
 #include "simulate/trace.h"
 
 namespace titan {
@@ -21,7 +22,7 @@ class RouteRecorder {
       : table_(table), lookahead_(std::move(lookahead)), guessCount_(guessCount), rows_(table.layers().size()) {}
 
   /// `probs` is empty for a router that the tap cannot see. The chosen experts then share the probability.
-  void record(const Block& block, size_t width, std::span<const float> probs) {
+  void record(Block& block, size_t width, std::span<const float> probs) {
     size_t ordinal = table_.ordinalOf(block.layer);
     size_t k = table_.at(block.layer).expertsUsed, experts = table_.at(block.layer).expertCount;
     Rows& rows = rows_[ordinal];
@@ -34,7 +35,7 @@ class RouteRecorder {
         if (probs.empty() && pair.expert < experts) rows.probs[rows.probs.size() - experts + pair.expert] += 1.0f / k;
       }
       if (ordinal + 1 == rows_.size()) continue;
-      Observation seen{block.layer, 0, {block.rows + chosen[0].row * width, width}, chosen, {}};
+      Observation seen{block.layer, 0, {block.rows() + chosen[0].row * width, width}, chosen, {}};
       std::vector<uint32_t> guesses = lookahead_->guess(seen, table_.layers()[ordinal + 1].index, int(guessCount_));
       guesses.resize(guessCount_, kNoExpert);
       rows_[ordinal + 1].guesses.insert(rows_[ordinal + 1].guesses.end(), guesses.begin(), guesses.end());

@@ -57,7 +57,7 @@ bool Routing::bias(const RouterTap::Ranking& ranking) {
   return changed;
 }
 
-void Routing::see(const Block& block) {
+void Routing::see(Block& block) {
   if (!needsProbs()) return;
   const Layer& layer = local_->table().at(block.layer);
   bool fresh = std::exchange(probsLayer_, -1) == block.layer &&

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "experts/expert-node.h"
+#include "predict/guesser.h"
 #include "predict/lookahead.h"
 #include "predict/predictor-spec.h"
 #include "routing/route-bias.h"
@@ -33,7 +35,7 @@ class Routing {
 
   void beginStep(Phase phase) { phase_ = phase; }
   /// Call it just before the dispatcher serves the block.
-  void see(const Block& block);
+  void see(Block& block);
   /// The experts that workers hold, by their public ids.
   void useRemoteResidency(const std::vector<uint32_t>& ids);
 

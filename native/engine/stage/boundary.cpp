@@ -1,9 +1,12 @@
 #include "stage/boundary.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <optional>
 
 #include "base/error.h"
+#include "cluster/row-codec.h"
 #include "ggml-backend.h"
 #include "stage/graph-place.h"
 
@@ -23,24 +26,31 @@ std::optional<std::span<const uint8_t>> find(std::span<const uint8_t> all, uint6
   return std::nullopt;
 }
 
+/// The tensor's size as fast rows, or 0 unless it is rows of activations. Narrow ones may be indexes or scores.
+size_t compactBytes(const ggml_tensor* tensor) {
+  constexpr int64_t kMinWidth = 128;
+  if (tensor->type != GGML_TYPE_F32 || tensor->ne[0] < kMinWidth || !ggml_is_contiguous(tensor)) return 0;
+  return ggml_nrows(tensor) * encodedRowBytes(Codec::Fast, tensor->ne[0]);
+}
+
 }  // namespace
 
-void Boundary::begin(std::vector<uint8_t> incoming) {
-  incoming_ = std::move(incoming);
+void Boundary::begin(std::vector<uint8_t> incoming, bool compact) {
+  incoming_ = std::move(incoming), compact_ = compact;
   outgoing_.clear();
   failure_ = nullptr;
 }
 
-const uint8_t* Boundary::received(const ggml_tensor* tensor) {
-  auto found = find(incoming_, placeOf(tensor).key);
-  if (found && found->size() == ggml_nbytes(tensor)) return found->data();
+std::span<const uint8_t> Boundary::received(const ggml_tensor* tensor) {
+  std::span<const uint8_t> found = find(incoming_, placeOf(tensor).key).value_or(std::span<const uint8_t>());
+  if (found.size() == ggml_nbytes(tensor) || (!found.empty() && found.size() == compactBytes(tensor))) return found;
   failure_ = std::make_exception_ptr(Error("unsupported", "this stage needs ", ggml_nbytes(tensor), " bytes of ",
-                                           tensor->name, ", and the one before it gave ", found ? found->size() : 0));
-  return nullptr;
+                                           tensor->name, ", and the one before it gave ", found.size()));
+  return {};
 }
 
-uint8_t* Boundary::append(const ggml_tensor* tensor) {
-  Head head{placeOf(tensor).key, ggml_nbytes(tensor)};
+uint8_t* Boundary::append(const ggml_tensor* tensor, size_t bytes) {
+  Head head{placeOf(tensor).key, bytes};
   if (find(outgoing_, head.key)) {
     failure_ =
         std::make_exception_ptr(Error("unsupported", "one step gave ", tensor->name, " to the next stage twice"));
@@ -49,20 +59,41 @@ uint8_t* Boundary::append(const ggml_tensor* tensor) {
   size_t at = outgoing_.size();
   outgoing_.resize(at + sizeof head + head.bytes);
   memcpy(&outgoing_[at], &head, sizeof head);
-  return &outgoing_[at + sizeof head];
+  return outgoing_.data() + at + sizeof head;
 }
 
 void Boundary::receive(const ggml_tensor* tensor, void* data, size_t offset, size_t bytes) {
-  const uint8_t* from = received(tensor);
-  from ? memcpy(data, from + offset, bytes) : memset(data, 0, bytes);
+  std::span<const uint8_t> from = received(tensor);
+  if (from.empty()) return void(memset(data, 0, bytes));
+  if (from.size() == ggml_nbytes(tensor)) return void(memcpy(data, &from[offset], bytes));
+  const size_t width = tensor->ne[0], rowBytes = encodedRowBytes(Codec::Fast, width);
+  values_.resize(ggml_nelements(tensor));
+  for (size_t r = 0; r < from.size() / rowBytes; r++) {
+    decodeRow(Codec::Fast, &from[r * rowBytes], width, &values_[r * width]);
+  }
+  memcpy(data, reinterpret_cast<const uint8_t*>(values_.data()) + offset, bytes);
 }
 
 void Boundary::send(const ggml_tensor* tensor) {
-  if (uint8_t* to = append(tensor)) ggml_backend_tensor_get(tensor, to, 0, ggml_nbytes(tensor));
+  if (compact_ && compactBytes(tensor)) {
+    values_.resize(ggml_nelements(tensor));
+    ggml_backend_tensor_get(tensor, values_.data(), 0, ggml_nbytes(tensor));
+    // A mask has infinities, which a fast row cannot hold. Counting vectorises, where a search would not.
+    if (std::ranges::count_if(values_, [](float value) { return !std::isfinite(value); }) == 0) {
+      const size_t width = tensor->ne[0], rowBytes = encodedRowBytes(Codec::Fast, width);
+      uint8_t* to = append(tensor, compactBytes(tensor));
+      for (size_t r = 0; to && r < values_.size() / width; r++) {
+        encodeRow(Codec::Fast, &values_[r * width], width, to + r * rowBytes);
+      }
+      return;
+    }
+  }
+  if (uint8_t* to = append(tensor, ggml_nbytes(tensor))) ggml_backend_tensor_get(tensor, to, 0, ggml_nbytes(tensor));
 }
 
 void Boundary::forward(const ggml_tensor* tensor) {
-  if (uint8_t* to = append(tensor)) receive(tensor, to, 0, ggml_nbytes(tensor));
+  std::span<const uint8_t> from = received(tensor);
+  if (uint8_t* to = append(tensor, from.size())) std::ranges::copy(from, to);
 }
 
 void Boundary::check() const {

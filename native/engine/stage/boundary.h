@@ -11,9 +11,11 @@ namespace titan {
 
 /// The tensors that one step takes from the stage before, and gives to the stage after.
 /// Each is a little-endian u64 key, a u64 size and its bytes. Only stages read them: the coordinator passes them on.
+/// A tensor whose size is that of fast rows (cluster/row-codec.h) is such rows.
 class Boundary {
  public:
-  void begin(std::vector<uint8_t> incoming);
+  /// With `compact`, activations go out as fast rows, at half their size.
+  void begin(std::vector<uint8_t> incoming, bool compact);
 
   /// ggml calls these three and cannot be told of a failure, so one waits for `check`.
   void receive(const ggml_tensor* tensor, void* data, size_t offset, size_t bytes);
@@ -26,12 +28,14 @@ class Boundary {
   std::vector<uint8_t> takeOutgoing() { return std::move(outgoing_); }
 
  private:
-  /// Null, with a failure noted, unless the tensor came and has its size.
-  const uint8_t* received(const ggml_tensor* tensor);
+  /// Empty, with a failure noted, unless the tensor came and has one of its two sizes.
+  std::span<const uint8_t> received(const ggml_tensor* tensor);
   /// Null, with a failure noted, if the tensor has been sent already.
-  uint8_t* append(const ggml_tensor* tensor);
+  uint8_t* append(const ggml_tensor* tensor, size_t bytes);
 
   std::vector<uint8_t> incoming_, outgoing_;
+  bool compact_ = false;
+  std::vector<float> values_;
   std::exception_ptr failure_;
 };
 
