@@ -32,7 +32,9 @@ function level(
     members.map((node) => {
       const storable = ((nodes[node]?.storeBytes ?? 0) - (QUOTA_SLACK + 2) * largestBytes) / stripedBytes;
       const most = node === 0 ? 1 : Math.max(least, Math.min(1, storable));
-      return highest(least, most, 14, (share) => burden(node, share) <= limit);
+      // A coordinator with whole layers has its part already, and one more expert of each other layer may not fit.
+      const own = node === 0 && stripedBytes < sum(layout.layers.map(layerBytes));
+      return highest(own ? 0 : least, most, 14, (share) => burden(node, share) <= limit);
     });
   const top = Math.log(burden(0, 1));
   const shares = sharesAt(Math.exp(highest(top - 16, top, 18, (limit) => sum(sharesAt(Math.exp(limit))) <= 1)));
