@@ -22,7 +22,9 @@ export const COUNTER_NAMES = [
 export type Counters = Record<(typeof COUNTER_NAMES)[number], number>;
 
 export function makeCounters(value: (name: keyof Counters) => number = () => 0): Counters {
-  return Object.fromEntries(COUNTER_NAMES.map((name) => [name, value(name)])) as Counters;
+  const counters = {} as Counters;
+  for (const name of COUNTER_NAMES) counters[name] = value(name);
+  return counters;
 }
 
 /** What happened between two readings. The level is the later one's. */

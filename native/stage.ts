@@ -22,7 +22,12 @@ export interface StageInput {
   tables: { name: string; rows: Uint8Array }[];
   /** Whether the stage may give its activations as 16-bit rows. */
   compact?: boolean;
+  /** No other step is under way, so a short one may hold up the event loop. */
+  alone?: boolean;
 }
+
+/** How a stage is to treat one step. */
+export type StepManner = Pick<StageInput, "compact" | "alone">;
 
 /** Makes `sequence` the first `length` tokens of `source`, which is itself for a rollback. */
 export interface SequenceChange {

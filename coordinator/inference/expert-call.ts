@@ -5,6 +5,7 @@ import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Repl
 import type { ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse__Output as ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
 import { ExpertService, type ExpertServiceClient } from "../../proto/services.js";
+import { optimiseSooner } from "../../proto/tier-up.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
 
 /** A frozen machine's kernel still accepts the connection, and keepalive starts only once it has answered. */
@@ -29,6 +30,7 @@ export class ExpertCall {
   readonly #waiting: ((response: ServeResponse) => void)[] = [];
 
   constructor(worker: WorkerHandle, { onReply, onBytes }: CallEvents) {
+    optimiseSooner();
     this.signal = this.#ended.signal;
     this.#client = worker.client(ExpertService, "experts");
     const { path, requestSerialize, responseDeserialize } = ExpertService.service.Serve;

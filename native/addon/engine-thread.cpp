@@ -42,6 +42,16 @@ Napi::Promise EngineThread::run(Napi::Env env, Work work) {
   return deferred.Promise();
 }
 
+Napi::Promise EngineThread::runHere(Napi::Env env, const Work& work) {
+  auto deferred = Napi::Promise::Deferred::New(env);
+  try {
+    deferred.Resolve(work()(env));
+  } catch (...) {
+    deferred.Reject(toJsError(env, std::current_exception()).Value());
+  }
+  return deferred.Promise();
+}
+
 void EngineThread::post(std::function<void(Napi::Env)> task) {
   std::lock_guard lock(mailbox_->mutex);
   if (!mailbox_->open) return;

@@ -10,6 +10,10 @@
 
 namespace titan::addon {
 
+/// Two hand-offs between threads are a large part of a token's trip, so a call that should be done within this time
+/// runs on the event loop itself.
+constexpr double kMaxBlockingMs = 4;
+
 /// A native thread that runs work in order, outside libuv's pool, where nothing can queue ahead of it.
 /// It keeps the process alive only while work is pending.
 class EngineThread {
@@ -19,8 +23,10 @@ class EngineThread {
   void setOwner(Napi::Object owner) { mailbox_->owner = Napi::Weak(owner); }
   ~EngineThread() { stop(); }
 
-  /// Call these three on the event loop.
+  /// Call these on the event loop.
   Napi::Promise run(Napi::Env env, Work work);
+  /// Does the work at once, on the event loop. The thread must be idle.
+  static Napi::Promise runHere(Napi::Env env, const Work& work);
   bool isIdle() const { return mailbox_->pending == 0; }
   /// Waits for the work that is queued.
   void stop();

@@ -30,8 +30,10 @@ struct State {
   Napi::ObjectReference carrier;
   std::atomic<bool> cancelled = false;
   std::shared_ptr<Session> session;
-  /// Belongs to the event loop.
+  /// These belong to the event loop.
   bool ready = false;
+  size_t lastStepTokens = 0;
+  double lastStepMs = 0;
   EngineThread thread;  // last, so that it stops first
 };
 
@@ -70,7 +72,7 @@ Napi::Promise load(State& state, Info info) {
 struct StageInput {
   std::vector<uint8_t> boundary;
   std::vector<std::pair<std::string, std::vector<uint8_t>>> tables;
-  bool compact = false;
+  bool compact = false, alone = false;
 };
 
 StageInput readStageInput(Field given) {
@@ -79,7 +81,7 @@ StageInput readStageInput(Field given) {
     return std::pair(table["name"].as<std::string>(), table["rows"].bytes<uint8_t>());
   };
   StageInput input{given["boundary"].bytes<uint8_t>(), given["tables"].map(readTable)};
-  given["compact"].into(input.compact);
+  given["compact"].into(input.compact), given["alone"].into(input.alone);
   return input;
 }
 
@@ -91,31 +93,37 @@ Napi::Promise step(State& state, Info info) {
     return read;
   });
   state.cancelled = false;
-  return state.thread.run(
-      info.Env(),
-      [&session = state.loaded(), entries, wantLogits = Field(info[1]).as<bool>(),
-       input = std::make_shared<StageInput>(readStageInput(info[2]))]() -> Result {
-        Boundary* boundary = session.model().boundary();
-        if (boundary) boundary->begin(std::move(input->boundary), input->compact);
-        for (const auto& [name, rows] : input->tables) session.model().writeRows(name, rows);
-        auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
-        auto outgoing =
-            std::make_shared<std::vector<uint8_t>>(boundary ? boundary->takeOutgoing() : std::vector<uint8_t>());
-        Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
-        Guesser::Recall recall = session.local() ? session.routing().guesser()->recall() : Guesser::Recall{};
-        return [=](Napi::Env env) {
-          Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
-          Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
-          std::ranges::copy(result->logits, logits.Data());
-          addSamples(object, result->sampled, result->accepted);
-          object["logits"] = logits, object["boundary"] = toBuffer(env, *outgoing);
-          object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
-          dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
-          dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);
-          dispatch["guessedRight"] = recall.guessed, dispatch["guessedFor"] = recall.used;
-          return object;
-        };
-      });
+  Session& session = state.loaded();
+  auto input = std::make_shared<StageInput>(readStageInput(info[2]));
+  size_t tokens = 0;
+  for (const StepEntry& entry : entries) tokens += entry.tokens.size();
+  // With a slot cache, any step may have to wait for the disk.
+  bool isShort = input->alone && !session.local() && state.thread.isIdle() && tokens <= state.lastStepTokens &&
+                 state.lastStepMs < kMaxBlockingMs;
+  Work work = [=, &state, &session, wantLogits = Field(info[1]).as<bool>()]() -> Result {
+    Boundary* boundary = session.model().boundary();
+    if (boundary) boundary->begin(std::move(input->boundary), input->compact);
+    for (const auto& [name, rows] : input->tables) session.model().writeRows(name, rows);
+    auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
+    auto outgoing =
+        std::make_shared<std::vector<uint8_t>>(boundary ? boundary->takeOutgoing() : std::vector<uint8_t>());
+    Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
+    Guesser::Recall recall = session.local() ? session.routing().guesser()->recall() : Guesser::Recall{};
+    return [=, &state](Napi::Env env) {
+      state.lastStepTokens = tokens, state.lastStepMs = result->elapsedMs;
+      Napi::Object object = Napi::Object::New(env), dispatch = Napi::Object::New(env);
+      Napi::Float32Array logits = Napi::Float32Array::New(env, result->logits.size());
+      std::ranges::copy(result->logits, logits.Data());
+      addSamples(object, result->sampled, result->accepted);
+      object["logits"] = logits, object["boundary"] = toBuffer(env, *outgoing);
+      object["elapsedMs"] = result->elapsedMs, object["dispatch"] = dispatch;
+      dispatch["servingMs"] = totals.servingMs, dispatch["networkMs"] = totals.networkMs;
+      dispatch["rowsUsed"] = toArray(env, totals.rowsUsed), dispatch["failovers"] = toArray(env, totals.failovers);
+      dispatch["guessedRight"] = recall.guessed, dispatch["guessedFor"] = recall.used;
+      return object;
+    };
+  };
+  return isShort ? EngineThread::runHere(info.Env(), work) : state.thread.run(info.Env(), std::move(work));
 }
 
 void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {

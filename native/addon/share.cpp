@@ -87,9 +87,7 @@ Result answer(State& state, ExpertNode& node, const Frame& frame, const std::ato
   };
 }
 
-/// Two hand-offs between threads are a large part of a token's trip, so a short call runs on the event loop itself.
 bool isShort(const State& state, const Frame& frame) {
-  constexpr double kMaxBlockingMs = 4;
   return state.thread.isIdle() && frame.phase == Phase::Decode &&
          state.msPerPair * double(frame.pairs.size()) < kMaxBlockingMs &&
          state.node->holdsAll(frame.layer, frame.pairs);

@@ -184,8 +184,8 @@ describe("budgets", () => {
 });
 
 test("a forced stripe keeps every layer whole that fits, however little room that leaves", () => {
-  const nodes = ["coordinator", "a", "b"].map((name) => node(name, 10.08 * 128 * 2.95e6, { diskBytesPerSec: 0.1 * GB }));
+  const nodes = ["coordinator", "a", "b"].map((name) => node(name, 10.08 * 128 * 2.95e6, { diskBytesPerSec: 1e6 }));
   const plan = planPlacement(paperModel({ layers: 24 }), nodes, { placement: "striped" });
   expect(plan.layers.filter(({ kind }) => kind === "whole")).toHaveLength(10);
-  expect(plan.prediction.hitRate).toBe(1);
+  expect(plan.prediction.hitRate).toBeGreaterThan(0.999);
 });

@@ -11,6 +11,7 @@ import type { Reply } from "../../proto/generated/titan/v1/Reply.js";
 import type { ServeRequest__Output as ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
 import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
+import { optimiseSooner } from "../../proto/tier-up.js";
 import { checkCompatible, PROTOCOL } from "../../proto/version.js";
 import type { WorkerContext } from "../context.js";
 import type { Hold } from "./hold.js";
@@ -43,6 +44,7 @@ export class ExpertStream {
   #tokenClock: number | undefined;
 
   constructor(call: ExpertCall, context: WorkerContext, holds: Holds) {
+    optimiseSooner();
     this.#call = call;
     this.#context = context;
     this.#holds = holds;

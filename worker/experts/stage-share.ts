@@ -104,13 +104,8 @@ export class StageShare {
   }
 
   /** Steps run in the order of the calls. */
-  async step({
-    changes,
-    entries,
-    tables,
-    boundary,
-    compact,
-  }: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
+  async step(step: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
+    const { changes, entries } = step;
     const count = sumOf(entries.map(({ tokenCount }) => tokenCount));
     if (count > this.#fixed.maxTokens) {
       throw new TitanError("invalid_input", `a step of ${count} tokens is over this stage's ${this.#fixed.maxTokens}`);
@@ -122,7 +117,7 @@ export class StageShare {
       sample: false,
     }));
     const changed = changes.map((change) => applyChange(this.#engine, change));
-    const [result] = await Promise.all([this.#engine.step(numbered, false, { boundary, tables, compact }), ...changed]);
+    const [result] = await Promise.all([this.#engine.step(numbered, false, step), ...changed]);
     return { rows: result.boundary, busyMs: result.elapsedMs };
   }
 

@@ -122,13 +122,14 @@ export class Pipeline {
     const size = fixedBatches ? chunkTokens : overlappingSize(tokens, ranges.length, chunkTokens);
     const batches = microBatches(entries, size, splitsSequences);
     const compact = this.#plan.options.wire !== "exact" && this.#posts.every(({ stage }) => stage.readsCompact);
+    const alone = batches.length === 1 && this.#attempts.size <= 1;
     const upstream = this.#posts.map(({ stage, range }) => async (batch: StepEntry[], given: Uint8Array) => {
-      const boundary = await stage.step(batch, given, compact);
+      const boundary = await stage.step(batch, given, { compact, alone });
       this.#meter.addStageBatch(stage.node, range, batch);
       return boundary;
     });
     const last = async (batch: StepEntry[], boundary: Uint8Array): Promise<StepResult> => {
-      const result = await this.#engine.step(batch, logits, { boundary, tables: [] });
+      const result = await this.#engine.step(batch, logits, { boundary, tables: [], alone });
       this.#meter.addOwnBatch(batch, result);
       return result;
     };

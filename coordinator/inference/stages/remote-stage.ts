@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { TitanError } from "../../../core/errors.js";
 import type { StepEntry } from "../../../native/engine.js";
-import type { SequenceChange } from "../../../native/stage.js";
+import type { SequenceChange, StepManner } from "../../../native/stage.js";
 import type { Reply__Output as Reply } from "../../../proto/generated/titan/v1/Reply.js";
 import type { WorkerHandle } from "../../cluster/connect.js";
 import { tensorPieces } from "../../cluster/transfer/pieces.js";
@@ -73,7 +73,7 @@ export class RemoteStage implements Stage {
     if (this.intact) this.#changes.push(change);
   }
 
-  step(entries: StepEntry[], boundary: Uint8Array, compact = false): Promise<Uint8Array> {
+  step(entries: StepEntry[], boundary: Uint8Array, manner: StepManner = {}): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
       if (!this.intact) throw new StageLost();
       const tokens = entries.flatMap((entry) => entry.tokens);
@@ -89,7 +89,7 @@ export class RemoteStage implements Stage {
       });
       const counted = entries.map((entry) => ({ ...entry, tokenCount: entry.tokens.length }));
       this.link.sendStep(
-        { callId, changes: this.#changes.splice(0), entries: counted, tables, boundary, compact },
+        { callId, changes: this.#changes.splice(0), entries: counted, tables, boundary, ...manner },
         this.#first,
       );
     });

@@ -1,7 +1,7 @@
 import { addon } from "../../../native/addon.js";
 import type { Engine, StepEntry } from "../../../native/engine.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
-import { applyChange, type SequenceChange, type StageRange } from "../../../native/stage.js";
+import { applyChange, type SequenceChange, type StageRange, type StepManner } from "../../../native/stage.js";
 import { layersIn } from "../../models/layout.js";
 import { layerBytes, sum } from "../../placement/facts.js";
 import { minimumArenaBytes } from "../../placement/minimum-arena.js";
@@ -34,7 +34,7 @@ export class StandIn implements Stage {
     await this.#engine.load({ ...options, cache: { ...options.cache, capacity: 0 }, nodeCount: 1, stage: range });
   }
 
-  async step(entries: StepEntry[], boundary: Uint8Array, compact = false): Promise<Uint8Array> {
+  async step(entries: StepEntry[], boundary: Uint8Array, { compact = false }: StepManner = {}): Promise<Uint8Array> {
     const unsampled = entries.map((entry) => ({ ...entry, sample: false }));
     return (await this.#engine.step(unsampled, false, { boundary, tables: [], compact })).boundary;
   }

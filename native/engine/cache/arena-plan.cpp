@@ -36,7 +36,7 @@ ArenaPlan planArena(const LayerTable& table, size_t budgetBytes, int capacity, b
     size_t pool = std::ranges::find(plan.pools, layer.parts, &Pool::parts) - plan.pools.begin();
     if (capacity > 0) pool = plan.pools.size();
     if (pool == plan.pools.size()) {
-      plan.pools.push_back({layer.parts, layer.expertBytes(), 1});
+      plan.pools.push_back({layer.parts, layer.expertBytes(), 1, capacity > 0});
       owned.push_back(0), servable.push_back(0);
     }
     plan.poolOfLayer.push_back(int(pool));

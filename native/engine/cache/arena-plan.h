@@ -11,6 +11,8 @@ struct Pool {
   std::vector<Part> parts;
   size_t slotBytes;
   int slots;
+  /// The user set its size, so it is not meant to shrink.
+  bool fixed = false;
 };
 
 struct ArenaPlan {

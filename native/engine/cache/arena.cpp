@@ -11,11 +11,13 @@ namespace {
 
 /// Below the largest buffer that Vulkan drivers and small Macs allow.
 constexpr size_t kMaxBankBytes = size_t{1} << 30;
-/// Memory is given back a bank at a time, so a pool has several, unless they would be tiny.
+/// Memory is given back a bank at a time, so a pool has several, unless they would be tiny. Each bank that a layer
+/// touches costs a GPU its own kernels.
 constexpr int kMinBanks = 4, kMinBankSlots = 32;
 
 int slotsPerBank(const Pool& pool) {
-  int wanted = std::clamp((pool.slots + kMinBanks - 1) / kMinBanks, kMinBankSlots, kMaxBankSlots);
+  int banks = pool.fixed ? 1 : kMinBanks;
+  int wanted = std::clamp((pool.slots + banks - 1) / banks, kMinBankSlots, kMaxBankSlots);
   return std::clamp(int(kMaxBankBytes / pool.slotBytes), 1, wanted);
 }
 
