@@ -15,6 +15,8 @@ set(SANITIZE "$ENV{TITAN_SANITIZE}" CACHE STRING "")
 if(SANITIZE)
   string(REPLACE address address,undefined,float-cast-overflow checks ${SANITIZE})
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS -fsanitize=${checks}")
+  # Or else Node's copies of the standard templates, which are not instrumented, would replace the addon's.
+  add_link_options(LINKER:-Bsymbolic-functions)
 endif()
 
 # build-tools/main.ts supplies LLAMA_SOURCE (headers only), LLAMA_LIBRARIES, NODE_ADDON_API and RUNTIME_DIR.

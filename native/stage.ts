@@ -15,6 +15,9 @@ export interface StoredModel {
   records: { hash: string; partBytes: number[]; offsets: number[] }[];
 }
 
+/** The tensors in which a stage looks up a row for each token. */
+export const LOOKUP_TABLE = /(^|_)token_embd\.weight$|tid2eid/;
+
 export interface StageInput {
   /** What the stage before gave. */
   boundary: Uint8Array;

@@ -1,3 +1,4 @@
+import { LOOKUP_TABLE } from "../../native/stage.js";
 import { type EncodedHeader, encodeHeader } from "./gguf/encode-header.js";
 import { ALIGNMENT_KEY, IMPLIED_ALIGNMENT, type StoredTensor } from "./gguf/format.js";
 import { type Metadata, meta, numberAt } from "./gguf/metadata.js";
@@ -13,8 +14,7 @@ export interface BlockRange {
   end: number;
 }
 
-/** Tensors with a row for each token of the vocabulary. A stage looks rows up in the first kind. */
-const LOOKUP_TABLE = /(^|_)token_embd\.weight$|tid2eid/;
+/** The other tensors with a row for each token of the vocabulary. */
 const OUTPUT_TABLE = /^output\.|nextn\.(embed_tokens|shared_head_head)\./;
 
 function blockOf(name: string): number | undefined {

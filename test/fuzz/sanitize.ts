@@ -13,6 +13,7 @@ const TESTS = [
   "test/inference/failover",
   "test/inference/stages",
 ];
+const SUPPRESSIONS = join(packageRoot, "test", "fuzz", "thread-suppressions.txt");
 const HOUR_MS = 3_600_000;
 
 const SANITIZERS = {
@@ -20,14 +21,15 @@ const SANITIZERS = {
     runtime: "libasan.so",
     // Node frees little at its exit, and llama.cpp turns a failed allocation into an error.
     options: (log) => ({
-      ASAN_OPTIONS: `log_path=${log}:detect_leaks=0:allocator_may_return_null=1:handle_abort=1`,
-      UBSAN_OPTIONS: `log_path=${log}:print_stacktrace=1`,
+      ASAN_OPTIONS: `log_path="${log}":detect_leaks=0:allocator_may_return_null=1:handle_abort=1`,
+      // Beside ASan, UBSan writes only to stderr, which a worker's parent drops. So it aborts, and ASan logs that.
+      UBSAN_OPTIONS: `log_path="${log}":halt_on_error=1:abort_on_error=1`,
     }),
   },
   thread: {
     runtime: "libtsan.so",
     options: (log) => ({
-      TSAN_OPTIONS: `log_path=${log}:exitcode=0:allocator_may_return_null=1:report_thread_leaks=0`,
+      TSAN_OPTIONS: `log_path="${log}":exitcode=0:allocator_may_return_null=1:report_thread_leaks=0:suppressions="${SUPPRESSIONS}"`,
     }),
   },
 };
@@ -38,7 +40,8 @@ if (process.platform !== "linux" || !Object.hasOwn(SANITIZERS, name)) {
   process.exit(2);
 }
 const { runtime, options } = SANITIZERS[name];
-const reportsDir = join(packageRoot, "native", "build", name, "reports");
+const buildDir = join(packageRoot, "native", "build", name);
+const reportsDir = join(buildDir, "reports");
 
 function run(command, args, env) {
   const all = { CMAKE_BUILD_PARALLEL_LEVEL: "1", ...process.env, TITAN_GPU: "none", TITAN_SANITIZE: name, ...env };
@@ -46,6 +49,19 @@ function run(command, args, env) {
     spawnSync("nice", [command, ...args], { cwd: packageRoot, env: all, stdio: "inherit", timeout: 2 * HOUR_MS })
       .status === 0
   );
+}
+
+/** GCC's runtime knows only the libraries that were loaded at its first report, a suppressed one included. */
+function withAddonLines(report) {
+  const frame = /<null> <null> \(titan\.node\+(0x\w+)\)/g;
+  const offsets = [...report.matchAll(frame)].map(([, offset]) => offset);
+  const input = offsets.join("\n");
+  const lines = execFileSync("addr2line", ["-Cfps", "-e", join(buildDir, "runtime", "titan.node")], {
+    input,
+    maxBuffer: 1 << 28,
+  });
+  const names = lines.toString().split("\n").values();
+  return report.replace(frame, () => names.next().value);
 }
 
 if (!run("npm", ["run", "-s", "build"])) process.exit(1);
@@ -57,6 +73,6 @@ const passed = run(process.execPath, vitest, { TITAN_PRELOAD: preload, ...option
 
 // A report may come from a worker whose loss the test survives, so the files decide.
 const reports = readdirSync(reportsDir).map((file) => readFileSync(join(reportsDir, file), "utf8"));
-for (const report of reports) console.error(report);
+for (const report of reports) console.error(withAddonLines(report));
 console.error(`${name}: ${reports.length} reports in ${reportsDir}; the tests ${passed ? "passed" : "failed"}`);
 process.exitCode = passed && reports.length === 0 ? 0 : 1;

@@ -118,3 +118,16 @@ describe("a worker refuses or serves a changed stream, and then answers as befor
     await fuzzStream(40, sound, (random) => pick(random, [inOpen, inOpen, inCalls, inHeader])(random, sound));
   });
 });
+
+test("a stage ignores a router of an impossible shape, and takes rows only for its tables", async () => {
+  const { open, calls } = await recorded("olmoe", "stages", true);
+  const sound = await play({ open, calls });
+  for (const shape of [{ type: 4 }, { columns: 0, rows: 2 ** 32 - 1 }, { type: 8, columns: 33 }]) {
+    const routers = open.stage.routers.map((router) => ({ ...router, weights: { ...router.weights, ...shape } }));
+    expect(await play({ open: { ...open, stage: { ...open.stage, routers } }, calls })).toEqual(sound);
+  }
+  const step = { ...calls[0].step, tables: [{ name: "blk.0.attn_q.weight", rows: Buffer.alloc(8) }] };
+  await expect(play({ open, calls: [{ step }] })).rejects.toThrow("blk.0.attn_q.weight is not a table");
+  const context = { ...open.stage.context, contextTokens: 2 ** 30 };
+  await expect(play({ open: { ...open, stage: { ...open.stage, context } }, calls })).rejects.toThrow("does not fit");
+});

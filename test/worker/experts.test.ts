@@ -1,5 +1,4 @@
-import { spawnSync } from "node:child_process";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
 import { expertHashes } from "../../coordinator/cluster/expert-hashes.js";
 import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
@@ -134,6 +133,7 @@ test("an idle worker gives its memory back, even with a coordinator connected, a
   const before = await compute();
   await until("the memory's return", async () => (await holdsOf(worker))[0].bytes === 0);
   expect(await compute()).toMatchObject({ rows: before.rows, counters: { expertRows: 2 } });
+  await until("the memory's second return", async () => (await holdsOf(worker))[0].bytes === 0);
   call.end();
   await until("the hold's end", async () => (await holdsOf(worker)).length === 0);
 });
@@ -144,6 +144,6 @@ test("SIGTERM ends a worker that has a stream open", async () => {
   await compute();
   process.kill(worker.local.pid, "SIGTERM");
   await until("the stream's end", () => call.signal.aborted);
-  await until("the worker's end", () => spawnSync("ps", ["-p", worker.local.pid]).status !== 0);
+  await vi.waitFor(() => expect(() => process.kill(worker.local.pid, 0)).toThrow("ESRCH"), 30_000);
   expect(call.signal.reason).toMatchObject({ code: "unavailable" });
 });

@@ -75,7 +75,7 @@ export class ExpertStream {
     this.#onDrain(this.#context.drain.draining);
     if (this.#state.kind !== "opening") return;
     const hold = await this.#holds.acquire(open, this.#handle);
-    if (this.#state.kind !== "opening") return void hold.streams--;
+    if (this.#state.kind !== "opening") return hold.leave();
     this.#state = { kind: "open", hold };
     const share = await hold.use();
     const { arenaBytes, wantsHints, holdsAll, backend } = share.cacheStatus();
@@ -154,7 +154,7 @@ export class ExpertStream {
     if (state.kind !== "open") return;
     const takenOver = state.hold.open.stage && state.hold.user.handle !== this.#handle;
     if (!takenOver) for (const [ticket, { share }] of this.#pending) share?.cancel(ticket);
-    state.hold.streams--;
+    state.hold.leave();
     await (this.#context.drain.draining ? this.#holds.endUnused() : state.hold.saveHotSet());
   }
 }

@@ -48,6 +48,12 @@ export class Hold {
     return this.#loading.then(({ share }) => share);
   }
 
+  /** The idle time starts again: it may have run out while the stream was open, and only it ends an unused hold. */
+  leave(): void {
+    this.streams--;
+    this.#idle.refresh();
+  }
+
   async #load(): Promise<LoadedShare> {
     await this.#unloading;
     this.#loaded = await loadShare(this.#context, this.open, this.claimBytes);

@@ -35,7 +35,7 @@ export class Holds {
     return result;
   }
 
-  /** The caller lowers `streams` when it has finished. */
+  /** The caller calls `leave` when it has finished. */
   acquire(open: Open, handle: number): Promise<Hold> {
     const runId = open.stage?.runId ?? "";
     return this.#inTurn(async () => {

@@ -3,7 +3,7 @@ import { formatBytes } from "../../core/units.js";
 import { addon } from "../../native/addon.js";
 import type { Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
 import { type CacheOptions, type CacheStatus, type ExpertCache, makeCounters } from "../../native/expert-cache.js";
-import { applyChange, type StoredModel } from "../../native/stage.js";
+import { applyChange, LOOKUP_TABLE, type StoredModel } from "../../native/stage.js";
 import { defaultThreads } from "../../native/threads.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
 import type { RouterMatrix__Output as RouterMatrix } from "../../proto/generated/titan/v1/RouterMatrix.js";
@@ -110,6 +110,8 @@ export class StageShare {
     if (count > this.#fixed.maxTokens) {
       throw new TitanError("invalid_input", `a step of ${count} tokens is over this stage's ${this.#fixed.maxTokens}`);
     }
+    const stray = tables.find(({ name }) => !LOOKUP_TABLE.test(name));
+    if (stray) throw new TitanError("invalid_input", `${stray.name.slice(0, 80)} is not a table of this stage`);
     let row = 0;
     const numbered = entries.map((entry) => ({
       ...entry,

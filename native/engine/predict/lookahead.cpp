@@ -13,9 +13,17 @@ namespace {
 /// With these two, a row's dot product fits 32 bits.
 constexpr float kRowRange = 1023;
 constexpr size_t kMaxWidth = 16384;
+constexpr int64_t kMaxRows = 4096;
+
+/// A stage's routers are described by its coordinator. One that makes no sense costs only its guesses.
+bool isReadable(const Part& shape) {
+  int64_t block = ggml_blck_size(shape.type);
+  return block > 0 && shape.columns >= 1 && size_t(shape.columns) <= kMaxWidth && shape.columns % block == 0 &&
+         shape.rows >= 1 && shape.rows <= kMaxRows;
+}
 
 std::vector<float> readMatrix(const ModelFiles& files, const std::optional<StoredMatrix>& matrix) {
-  if (!matrix) return {};
+  if (!matrix || !isReadable(matrix->shape)) return {};
   const File& file = *files.at(matrix->extent.file);
   size_t lead = matrix->extent.offset % kUncachedAlignment, bytes = lead + matrix->shape.bytes();
   Pages stored(alignUp(bytes, kUncachedAlignment));
@@ -49,7 +57,7 @@ Lookahead::Lookahead(const ModelFiles& files, const std::map<int, StoredRouter>&
     : inverted_(inverted) {
   for (const auto& [layer, stored] : routers) {
     size_t width = stored.weights.shape.columns, experts = stored.weights.shape.rows;
-    if (width > kMaxWidth) continue;
+    if (!isReadable(stored.weights.shape)) continue;
     std::vector<float> weights = readMatrix(files, stored.weights);
     Router router{width,
                   std::vector<int8_t>(weights.size()),
