@@ -54,3 +54,9 @@ test("a model that fails an assertion of llama.cpp's is refused, and the next on
   });
   expect(await logitsOf(path, [5, 6])).toHaveLength(2 * 320);
 });
+
+test.each([-1e-9, Number.NaN])("a model with an epsilon of %s is refused", async (epsilon) => {
+  const [file, key] = [readFileSync(await generatedModel("olmoe")), "layer_norm_rms_epsilon"];
+  file.writeFloatLE(epsilon, file.indexOf(key) + key.length + 4);
+  await expect(logitsOf(newFile("model.gguf", file), [5, 6])).rejects.toThrow(`damaged: olmoe.attention.${key} is`);
+});

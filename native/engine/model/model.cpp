@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <set>
+#include <string_view>
 
 #include "backend/assertions.h"
 #include "backend/devices.h"
@@ -27,6 +28,17 @@ llama_model_ptr loadWeights(const ModelOptions& options, const llama_model_param
   for (const std::string& path : options.paths) paths.push_back(path.c_str());
   return llama_model_ptr(paths.size() == 1 ? llama_model_load_from_file(paths[0], params)
                                            : llama_model_load_from_splits(paths.data(), paths.size(), params));
+}
+
+/// ggml asserts on these only while it computes, where nothing can catch it.
+void checkEpsilons(const llama_model* model) {
+  for (int i = 0; i < llama_model_meta_count(model); i++) {
+    char key[128], value[64];
+    llama_model_meta_key_by_index(model, i, key, sizeof key);
+    if (!std::string_view(key).ends_with("_epsilon")) continue;
+    llama_model_meta_val_str_by_index(model, i, value, sizeof value);
+    if (value[0] < '0' || value[0] > '9') throw Error("unsupported", "the model is damaged: ", key, " is ", value);
+  }
 }
 
 /// A mapped file gets large pages from the page cache, and weights that were read would be slower without them.
@@ -74,6 +86,7 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
   if (!model_)
     throw Error("unsupported", "llama.cpp cannot load ", options.stored ? "this stage" : options.paths.at(0), ": ",
                 errors);
+  checkEpsilons(get());
   if (options.weights == Weights::Locked && isCpu(device_)) useHugePages(get());
 }
 
