@@ -73,7 +73,9 @@ describe("with two workers", () => {
 });
 
 test("a stage that gave its memory back while idle is rebuilt from the tokens", async () => {
-  const local = new LocalWorker(9, { backend: "cpu", threads: 1, args: ["--idle", "0.3s"] });
+  // It must outlast a load and a step.
+  const idle = process.env.TITAN_SANITIZE ? "10s" : "0.3s";
+  const local = new LocalWorker(9, { backend: "cpu", threads: 1, args: ["--idle", idle] });
   await local.start();
   onTestFinished(() => local.stop());
   const worker = await connectLocalWorker(local);

@@ -16,6 +16,7 @@ const PACKAGE_OF = {
 /** Why this machine cannot make a test network, or undefined if it can. */
 export function networkUnavailable() {
   if (process.platform !== "linux") return "the test network needs Linux";
+  if (process.env.TITAN_SANITIZE) return "the test network needs system tools that fail under a preloaded sanitizer";
   if (process.getuid() !== 0) return "the test network needs root";
   const missing = Object.entries(PACKAGE_OF).flatMap(([name, from]) => (findTool(name) ? [] : [from]));
   if (missing.length > 0) return `the test network needs these packages: ${missing.join(" ")}`;
