@@ -105,13 +105,13 @@ export class StageShare {
 
   /** Steps run in the order of the calls. */
   async step(step: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
+    const stray = step.tables.find(({ name }) => !LOOKUP_TABLE.test(name));
+    if (stray) throw new TitanError("invalid_input", `${stray.name.slice(0, 80)} is not a table of this stage`);
     const { changes, entries } = step;
     const count = sumOf(entries.map(({ tokenCount }) => tokenCount));
     if (count > this.#fixed.maxTokens) {
       throw new TitanError("invalid_input", `a step of ${count} tokens is over this stage's ${this.#fixed.maxTokens}`);
     }
-    const stray = tables.find(({ name }) => !LOOKUP_TABLE.test(name));
-    if (stray) throw new TitanError("invalid_input", `${stray.name.slice(0, 80)} is not a table of this stage`);
     let row = 0;
     const numbered = entries.map((entry) => ({
       ...entry,
