@@ -57,12 +57,15 @@ function anonymous({ verdict, problem, log }: Failure): Failure {
   return { verdict, problem: anonymise(problem), log: log.map(anonymise) };
 }
 
-function judge(answer: Tasks["compare"]["answer"]): "pass" | "differs" {
-  return Math.max(answer.prefill.median_kl, answer.decode.median_kl) <= MAX_MEDIAN_KL ? "pass" : "differs";
+/** How far llama.cpp is from itself is no fault of a path. With CUDA and latent attention it reaches 0.2. */
+function judge(path: Path, answer: Tasks["compare"]["answer"]): "pass" | "differs" {
+  return path === "stock" || Math.max(answer.prefill.median_kl, answer.decode.median_kl) <= MAX_MEDIAN_KL
+    ? "pass"
+    : "differs";
 }
 
 async function fill(report: GpuReport, runner: Runner, options: CheckOptions): Promise<void> {
-  const { backend, models, timed, threads, onStep, signal } = options;
+  const { backend, models, timed, onStep, signal } = options;
   await onStep?.("Looking for a GPU", report);
   const found = await runner.run("devices", { backend }, signal);
   if (!("answer" in found)) {
@@ -88,7 +91,8 @@ async function fill(report: GpuReport, runner: Runner, options: CheckOptions): P
         continue;
       }
       const outcome = await runner.run("compare", { backend, model, path }, signal);
-      const result = "answer" in outcome ? { verdict: judge(outcome.answer), ...outcome.answer } : anonymous(outcome);
+      const result =
+        "answer" in outcome ? { verdict: judge(path, outcome.answer), ...outcome.answer } : anonymous(outcome);
       report.checks.push({ model, path, ...result });
       hasReference = "answer" in outcome || path !== "stock";
     }
@@ -96,6 +100,8 @@ async function fill(report: GpuReport, runner: Runner, options: CheckOptions): P
   if (!timed) return;
   // The checks' workers have one thread each.
   await runner.stop();
+  // Beside a GPU, the two models' idle threads would only spin against each other.
+  const threads = options.threads ?? (report.backend === "cpu" ? undefined : 1);
   for (const path of TIMED_PATHS) {
     await onStep?.(`Timing ${path}`, report);
     const outcome = await runner.run("time", { backend, threads, shape: timed, path }, signal);

@@ -123,12 +123,15 @@ bool Dispatcher::sendFrame(const Round& round, int node) {
   Work& work = work_[node];
   std::span<const int> pairs = std::span(work.pairs).subspan(work.sent);
   if (pairs.empty() && work.hints.experts.empty()) return false;
+  size_t rowBytes = encodedRowBytes(round.codec, round.width), rowCount = 0, count = 0;
+  for (size_t i = 0; i < pairs.size(); i++) rowCount += round.startsRow(pairs, i);
   // A worker that streams would read its experts again for each frame. Exact bits depend on an expert's number of rows.
-  size_t rowBytes = encodedRowBytes(round.codec, round.width);
-  bool whole = round.codec == Codec::Exact || !workers_[node].holdsAll;
-  size_t maxRows = whole ? SIZE_MAX : std::max<size_t>(1, kFrameBytes / rowBytes), rowCount = 0, count = 0;
-  for (; count < pairs.size() && (rowCount < maxRows || !round.startsRow(pairs, count)); count++) {
-    rowCount += round.startsRow(pairs, count);
+  if (round.codec == Codec::Fast && workers_[node].holdsAll) {
+    size_t frames = 1 + rowCount * rowBytes / kFrameBytes;
+    rowCount = (rowCount + frames - 1) / frames;
+  }
+  for (size_t rows = 0; count < pairs.size() && (rows < rowCount || !round.startsRow(pairs, count)); count++) {
+    rows += round.startsRow(pairs, count);
   }
   pairs = pairs.first(count);
 
