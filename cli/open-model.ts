@@ -17,15 +17,13 @@ function announce({ plan: { layout, device, placement, admission } }: LoadedMode
 /** Gets MODEL, loads it as the flags say, lends it to `use` and closes it. Progress goes to stderr. */
 export async function withModel<Result>(
   spec: string,
-  flags: EngineFlags & { tailor?: Parameters<typeof loadModel>[2] },
+  flags: EngineFlags & { seed?: number; tailor?: Parameters<typeof loadModel>[2] },
   use: (model: LoadedModel) => Promise<Result>,
 ): Promise<Result> {
   const layout = await readLayout(await resolveModelArgument(spec, flags, flags.signal));
-  const model = await loadModel(
-    layout,
-    { ...flags, speculate: flags.speculate ?? "auto", onProgress: showProgress() },
-    flags.tailor,
-  );
+  // A seed asks for a run that repeats, and speculation's steps follow measured times.
+  const { speculate = flags.seed === undefined ? "auto" : "off" } = flags;
+  const model = await loadModel(layout, { ...flags, speculate, onProgress: showProgress() }, flags.tailor);
   try {
     announce(model);
     return await use(model);

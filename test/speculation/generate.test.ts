@@ -195,16 +195,18 @@ test("guesses stay in one micro-batch", () => {
   expect(batches.map((batch) => batch.map(({ tokens }) => tokens.length))).toEqual([[6], [4]]);
 });
 
-test("`titan run` guesses by default, and reports it", async () => {
+test("`titan run` guesses unless it has a seed, and reports it", async () => {
   const run = async (...flags) =>
     titan(["run", await steadyModel(), "--raw", "-p", "ab", "-n", 300, "--temp", 0, "--threads", 1, ...flags]);
-  const [json, summary, typo] = await Promise.all([
+  const [json, summary, typo, seeded] = await Promise.all([
     run("--json"),
     run("--stock", "--speculate", "ngram"),
     run("--speculate", "ngrams"),
+    run("--json", "--seed", 1),
   ]);
   const record = JSON.parse(json.stdout);
   expect(record.speculate).toBe("ngram");
+  expect(JSON.parse(seeded.stdout)).toMatchObject({ speculate: "off", drafted_tokens: 0 });
   expect(record.accepted_tokens).toBeGreaterThan(0);
   expect(summary.stderr).toMatch(/300 generated at .* \(\d+ of \d+ drafted tokens accepted\)/);
   expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining("Choose off or ngram") });
