@@ -10,7 +10,7 @@ const CALL_MS = 60_000;
 
 /** A real worker for a test file, with small limits on its memory and disk. */
 export function useFuzzedWorker() {
-  const local = new LocalWorker(1, { backend: "cpu", threads: 2, args: ["--memory", "64 MB", "--disk", "64 MB"] });
+  const local = new LocalWorker(1, { backend: "cpu", threads: 1, args: ["--memory", "64 MB", "--disk", "64 MB"] });
   const said = vi.spyOn(log, "debug");
   const clients = new Map();
   let peakBytes;
