@@ -18,7 +18,7 @@ const MAX_RETRY_MS = 2000;
 const REFUSED_RETRY_MS = 15_000;
 
 /** A call was withdrawn, the context is full, or an idle stage has given its memory back. */
-const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
+export const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
 
 export type LinkState =
   | { kind: "joining" }

@@ -1,3 +1,4 @@
+import { minBatchTokens } from "./batch-tokens.js";
 import { type Prediction, predictShares } from "./cost-model.js";
 import { DEFAULT_PROMPT_TOKENS, type NodeFacts, type Problem, sum } from "./facts.js";
 import { callMs } from "./layer-cost.js";
@@ -5,7 +6,7 @@ import type { Stage } from "./placement.js";
 import { stageLayout } from "./stage-memory.js";
 
 /** Prefill's micro-batches overlap across stages. They are larger where each one reads experts from disk again. */
-const BATCH_ROWS = { resident: 128, streaming: 512 };
+const STREAMING_BATCH_ROWS = 512;
 
 export interface BudgetedStage extends Stage {
   /** Memory for its experts. */
@@ -33,7 +34,8 @@ export function predictStages(problem: Problem, stages: BudgetedStage[]): Predic
   const { layout, nodes, sequences = 1, promptTokens = DEFAULT_PROMPT_TOKENS } = problem;
   const groups = Math.min(sequences, stages.length);
   const groupRows = sequences / groups;
-  const batchRows = stages.every(({ whole }) => whole) ? BATCH_ROWS.resident : BATCH_ROWS.streaming;
+  const resident = stages.every(({ whole }) => whole);
+  const batchRows = resident ? minBatchTokens(layout, nodes[0]?.cpuThreads === 0) : STREAMING_BATCH_ROWS;
   const batches = Math.ceil(promptTokens / batchRows);
   const rows = promptTokens / batches;
   const parts = stages.map((stage) => {

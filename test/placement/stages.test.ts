@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { minBatchTokens } from "../../coordinator/placement/batch-tokens.js";
 import { choosePlan } from "../../coordinator/placement/choose-plan.js";
 import { formatPlanFile } from "../../coordinator/placement/plan-file.js";
 import { planFromFile } from "../../coordinator/placement/plan-from-file.js";
@@ -36,7 +37,7 @@ test("stays local for one conversation that fits, and overlaps eight", async () 
 });
 
 test("cuts equal nodes evenly, so that prefill overlaps", async () => {
-  const staged = await plan(macs(24, 24), FORCED, { promptTokens: 2048 });
+  const staged = await plan(macs(24, 24), FORCED, { promptTokens: 4096 });
   expect(Math.abs(blocksOf(staged, 1) - 24.5)).toBeLessThan(1);
   expect(staged.prediction.prefillTokensPerSec).toBeGreaterThan(
     1.6 * staged.alternatives[0].prediction.prefillTokensPerSec,
@@ -122,4 +123,10 @@ test.each([
 ])("explains a fault in a file's stages (%#)", async (entries, message) => {
   const cuts = async () => ({ allowed: [20, 49] });
   await expect(read(`stages: [${entries}]`, undefined, [], { cuts })).rejects.toThrow(message);
+});
+
+test("micro-batches give each expert a tile of rows, within limits", () => {
+  const tokens = (experts, onGpu) => minBatchTokens(paperModel({ experts }), onGpu);
+  expect([16, 64, 128, 512].map((experts) => tokens(experts, true))).toEqual([64, 256, 512, 512]);
+  expect([16, 48, 128].map((experts) => tokens(experts, false))).toEqual([64, 96, 128]);
 });

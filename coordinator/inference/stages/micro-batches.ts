@@ -6,14 +6,12 @@ export interface Piece extends StepEntry {
   entry: number;
 }
 
-/** Below this, each expert gets so few rows that a token costs much more. */
-const MIN_TOKENS = 128;
 /** With this many for each stage, the pipeline is full for four fifths of the time or more. */
 const BATCHES_PER_STAGE = 8;
 
 /** Small enough that the stages overlap, and no smaller. */
-export function overlappingSize(tokens: number, stages: number, maxTokens: number): number {
-  return Math.min(maxTokens, Math.max(MIN_TOKENS, 64 * Math.ceil(tokens / (64 * BATCHES_PER_STAGE * stages))));
+export function overlappingSize(tokens: number, stages: number, maxTokens: number, minTokens = 128): number {
+  return Math.min(maxTokens, Math.max(minTokens, 64 * Math.ceil(tokens / (64 * BATCHES_PER_STAGE * stages))));
 }
 
 /** Cuts a step into batches of at most `size` tokens, in order. With `apart`, no two sequences share one. */

@@ -2,6 +2,7 @@ import { TitanError } from "../../../core/errors.js";
 import type { Engine, StepEntry, StepResult } from "../../../native/engine.js";
 import type { StageRange } from "../../../native/stage.js";
 import type { ModelOutline } from "../../models/outline.js";
+import { minBatchTokens } from "../../placement/batch-tokens.js";
 import type { ExpertLink } from "../expert-link.js";
 import type { LoadPlan, StagePlan } from "../load-plan.js";
 import type { StepOptions } from "../loaded-model.js";
@@ -119,7 +120,8 @@ export class Pipeline {
     if (entries.length === 0 || entries.some((entry) => entry.tokens.length === 0)) {
       throw new TitanError("invalid_input", "a step needs tokens for each of its sequences");
     }
-    const size = fixedBatches ? chunkTokens : overlappingSize(tokens, ranges.length, chunkTokens);
+    const minTokens = minBatchTokens(this.#plan.layout, this.#plan.device.backend !== "cpu");
+    const size = fixedBatches ? chunkTokens : overlappingSize(tokens, ranges.length, chunkTokens, minTokens);
     const batches = microBatches(entries, size, splitsSequences);
     const compact = this.#plan.options.wire !== "exact" && this.#posts.every(({ stage }) => stage.readsCompact);
     const alone = batches.length === 1 && this.#attempts.size <= 1;
