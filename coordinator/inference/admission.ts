@@ -40,6 +40,8 @@ export interface AdmissionRequest {
   /** Whether the user set the expert budget, and so counts on the process staying near it. */
   budgeted: boolean;
   hasWorkers?: boolean;
+  /** Whether the activations lie in a GPU's own memory, and so outside the process's. */
+  hasOwnMemory?: boolean;
   predict(chunkTokens: number): Promise<MemoryUse>;
 }
 
@@ -89,12 +91,13 @@ export async function admit(request: AdmissionRequest): Promise<Admission> {
     const use = await request.predict(chunkTokens);
     const fixedBytes = use.denseBytes + use.kvBytes + expertBytes + draftBytes;
     const last = chunkTokens === chunks.at(-1);
+    const allowedBytes = ALLOWANCE_BYTES + (request.hasOwnMemory ? Math.min(use.activationBytes, ALLOWANCE_BYTES) : 0);
     const admission = {
       ...use,
       chunkTokens,
       expertBytes,
       peakBytes: fixedBytes + workingBytes(layout, use, chunkTokens, request.hasWorkers),
-      ceilingBytes: Math.min(request.machineBytes, budgeted && !last ? fixedBytes + ALLOWANCE_BYTES : Infinity),
+      ceilingBytes: Math.min(request.machineBytes, budgeted && !last ? fixedBytes + allowedBytes : Infinity),
     };
     if (admission.peakBytes <= admission.ceilingBytes) return admission;
     if (last) throw refuse(request, admission);

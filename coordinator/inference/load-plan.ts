@@ -149,6 +149,7 @@ export async function planLoad(
     draftBytes,
     machineBytes: freeBytes,
     hasWorkers: workersHoldExperts(placement),
+    hasOwnMemory: device.hasOwnMemory,
     budgeted: !exact && !isAutoBudget(options),
     predict: async (chunk) =>
       chunk === USUAL_CHUNK ? use : predictMemory(layout, probe, engineContextOf(chunk), freeBytes),

@@ -16,6 +16,8 @@ test.each([
   [{ machineBytes: 10.5e9 }, 1024],
   [{ machineBytes: 10.15e9 }, 64],
   [{ machineBytes: 16e9, budgeted: true }, 512],
+  [{ machineBytes: 16e9, budgeted: true, hasWorkers: true }, 128],
+  [{ machineBytes: 16e9, budgeted: true, hasWorkers: true, hasOwnMemory: true }, 512],
 ])("with %o the chunk is %i tokens", async (limits, chunkTokens) => {
   const admission = await admit({ ...request, ...limits });
   expect(admission.chunkTokens).toBe(chunkTokens);
