@@ -95,11 +95,13 @@ export class LoadedModel {
     const { placement, shardedLayers, stages } = this.plan;
     const own = stages?.ranges.at(-1);
     const stage = stages && own && stageRange(own, stages.outline);
+    // Stages need nothing of this engine, so they load while it does.
+    if (stages) this.links = this.#startPipeline(stages);
     await this.engine.load({ ...engineOptions(this.plan, shardedLayers, placement?.nodes[0]?.arenaBytes ?? 0), stage });
     if (this.sharded) await this.#startCache();
     if (!this.#closed) await this.#startSpeculator();
     if (this.#closed) return;
-    this.links = stages ? this.#startPipeline(stages) : linkWorkers(this.plan, this.engine);
+    if (!stages) this.links = linkWorkers(this.plan, this.engine);
     await Promise.all(this.links.map((link) => link?.firstAttempt));
   }
 

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstddef>
 
 #include "base/align.h"
@@ -31,15 +32,20 @@ class Pages {
   size_t bytes_;
 };
 
-/// Moves memory that is already filled onto huge pages, where Linux can (6.1 and later).
-inline void gatherIntoHugePages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+/// Locks memory that is already filled, where the system allows it, and on Linux 6.1 and later moves it onto huge
+/// pages. It goes piece by piece: during one long call, any other thread that maps memory would wait, the event loop
+/// too.
+inline void settleInMemory(void* data, size_t bytes) {
+  constexpr size_t kHugeBytes = 2 << 20, kPieceBytes = 8 * kHugeBytes;
+  const size_t end = (reinterpret_cast<size_t>(data) + bytes) / kHugeBytes * kHugeBytes;
+  for (size_t at = alignUp(reinterpret_cast<size_t>(data), kHugeBytes); at < end; at += kPieceBytes) {
+    size_t length = std::min(kPieceBytes, end - at);
 #ifdef __linux__
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
-  constexpr size_t kHugeBytes = 2 << 20;
-  size_t start = alignUp(reinterpret_cast<size_t>(data), kHugeBytes), end = reinterpret_cast<size_t>(data) + bytes;
-  if (end >= start + kHugeBytes)
-    madvise(reinterpret_cast<void*>(start), (end - start) / kHugeBytes * kHugeBytes, kCollapse);
+    constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+    madvise(reinterpret_cast<void*>(at), length, kCollapse);
 #endif
+    mlock(reinterpret_cast<void*>(at), length);
+  }
 }
 
 }  // namespace titan

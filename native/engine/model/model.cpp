@@ -42,13 +42,13 @@ void checkEpsilons(const llama_model* model) {
 }
 
 /// A mapped file gets large pages from the page cache, and weights that were read would be slower without them.
-void useHugePages(const llama_model* model) {
+void settleWeights(const llama_model* model) {
   std::set<ggml_backend_buffer_t> buffers;
   for (const auto& [name, tensor] : llama_internal_get_tensor_map(model)) {
     if (tensor->buffer && tensor->name[0] != kSkipMark) buffers.insert(tensor->buffer);
   }
   for (ggml_backend_buffer_t buffer : buffers) {
-    gatherIntoHugePages(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
+    settleInMemory(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
   }
 }
 
@@ -63,8 +63,9 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
   params.n_gpu_layers = isCpu(device_) ? 0 : -1;
   params.use_extra_bufts = options.repack;
   params.no_alloc = options.weights == Weights::None;
+  // A CPU's weights are locked after the load.
   if (options.weights != Weights::Stock)
-    params.load_mode = params.no_alloc ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MLOCK;
+    params.load_mode = params.no_alloc || isCpu(device_) ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MLOCK;
   params.progress_callback = [](float, void* flag) { return !*static_cast<const std::atomic<bool>*>(flag); };
   params.progress_callback_user_data = const_cast<std::atomic<bool>*>(&cancelled);
   if (!options.absentTensors.empty()) {
@@ -87,7 +88,7 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
     throw Error("unsupported", "llama.cpp cannot load ", options.stored ? "this stage" : options.paths.at(0), ": ",
                 errors);
   checkEpsilons(get());
-  if (options.weights == Weights::Locked && isCpu(device_)) useHugePages(get());
+  if (options.weights == Weights::Locked && isCpu(device_)) settleWeights(get());
 }
 
 llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
