@@ -3,7 +3,8 @@
 import { parseArgs } from "node:util";
 import { formatTable } from "../../cli/output.js";
 import { realModel } from "../support/real-model.js";
-import { median, summary, withLab } from "./planner/lab.js";
+import { summary, withLab } from "./planner/lab.js";
+import { median } from "./support/rounds.js";
 
 const GIGABIT = { megabits: 1000, roundTripMs: 0.8 };
 const SLOW = { megabits: 100, roundTripMs: 8 };

@@ -11,6 +11,7 @@ import { simulate } from "../../coordinator/traces/simulate.js";
 import { shapeOf } from "../../coordinator/traces/trace.js";
 import { NO_WORKERS, withLoaded } from "../support/logits.js";
 import { realModel } from "../support/real-model.js";
+import { median } from "./support/rounds.js";
 
 const [threads = 1, rounds = 3] = process.argv.slice(2).map(Number);
 const TEXT = "Explain how a refrigerator keeps food cold.";
@@ -26,7 +27,6 @@ const SETTINGS = [
   { share: 0.75, predictor: "none" },
 ].map((setting) => ({ readers: 4, policy: "decay", ...setting, memory: { kind: "share", share: setting.share } }));
 
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const signed = (ratio) => `${ratio >= 1 ? "+" : ""}${(100 * (ratio - 1)).toFixed(1)}%`;
 
 const path = await realModel("q4_0");

@@ -2,16 +2,12 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { createNetwork } from "../../support/network/network.js";
+import { median } from "../support/rounds.js";
 
 const ARMS = fileURLToPath(new URL("arms.ts", import.meta.url));
 const LIFETIME_MS = 3_600_000;
 
 const total = (fields) => fields.reduce((sum, field) => sum + Number(field), 0);
-
-export function median(numbers) {
-  const sorted = numbers.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-}
 
 /** The median, and the range. */
 export const summary = (ratios) =>
