@@ -51,7 +51,7 @@ export interface CacheSettings {
 
 export interface CacheOptions extends CacheSettings {
   budgetBytes: number;
-  /** Lets a CPU rearrange experts that stay in memory, which is quicker and changes low bits. */
+  /** Lets a CPU rearrange resident experts and multiply rows in tiles, which is quicker and changes low bits. */
   repack?: boolean;
 }
 

@@ -12,6 +12,8 @@ const TESTS = [
   "test/inference/exact-generated",
   "test/inference/failover",
   "test/inference/stages",
+  "test/inference/fast-paths",
+  "test/inference/tiled-products",
 ];
 const SUPPRESSIONS = join(packageRoot, "test", "fuzz", "thread-suppressions.txt");
 const HOUR_MS = 3_600_000;

@@ -45,7 +45,8 @@ test("on the fast wire a stage's boundary takes 16 bits a value", async () => {
 
 test.each(["q4_0", "q4_k", "mxfp4"])("resident %s experts are repacked as llama.cpp repacks them", async (type) => {
   const path = await generatedModel("olmoe", { layers: 2, expertType: type });
+  // The prompt is too short for tiles, which stock does not use on experts.
   const bits = async (options) =>
-    bitsOf(await logitsOf(path, TOKENS.slice(0, 40), { threads: 1, promptTokens: 36, ...options }));
+    bitsOf(await logitsOf(path, TOKENS.slice(0, 40), { threads: 1, promptTokens: 7, ...options }));
   expect(await bits({ wire: "fast", ...(await allInSlots(path)) })).toBe(await bits({ wire: "fast", stock: true }));
 });

@@ -18,7 +18,7 @@ struct CacheOptions {
   int readers;
   /// The coordinator may be asked for any expert, a worker only for its own.
   bool servesAll;
-  /// Lets a CPU rearrange experts that stay in memory, which is quicker and changes low bits.
+  /// Lets a CPU rearrange resident experts and multiply rows in tiles, which is quicker and changes low bits.
   bool repack = false;
 };
 

@@ -74,7 +74,7 @@ double bytesPerSec(Kernel& kernel, const Layer& layer, const Bank& bank, int row
 ComputeRate measureCompute(ggml_backend_dev_t device, int threadCount, const Part& down) {
   Layer layer = probeLayer(down);
   CpuThreads threads(threadCount, false);
-  Kernel kernel(device, {layer}, threads);
+  Kernel kernel(device, {layer}, threads, true);
   Bank bank(kernel.device(), layer.parts, layer.expertCount);
   // Untouched memory is one shared page of zeros, which would fit any cache.
   std::vector<std::byte> weights(layer.parts[0].bytes(), fillerFor(down.type));

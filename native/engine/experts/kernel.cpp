@@ -5,6 +5,7 @@
 
 #include "backend/devices.h"
 #include "backend/ggml-log.h"
+#include "backend/tiled-products.h"
 #include "block/program.h"
 
 namespace titan {
@@ -62,12 +63,13 @@ ggml_backend_ptr start(ggml_backend_dev_t preferred, const std::vector<Layer>& l
 
 }  // namespace
 
-Kernel::Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, const CpuThreads& threads)
+Kernel::Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, const CpuThreads& threads, bool tiled)
     : backend_(start(preferred, layers, threads)),
       graphs_(ggml_backend_get_default_buffer_type(backend_.get())),
       indexes_(device()),
       inputs_(device()),
       outputs_(device()) {
+  if (tiled) tileProducts(backend_.get());
   if (isCpu(device())) return;
   // Growing a GPU's buffer is slow, and Mesa 22's lavapipe goes on using the one that was freed.
   size_t bytes = 0;

@@ -13,7 +13,8 @@ namespace titan {
 class Kernel {
  public:
   /// Falls back to the CPU if `preferred` lacks a kernel that one of the layers needs.
-  Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, const CpuThreads& threads);
+  /// With `tiled`, a CPU may multiply an expert's rows in tiles, which can change low bits.
+  Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, const CpuThreads& threads, bool tiled);
 
   ggml_backend_dev_t device() const { return ggml_backend_get_device(backend_.get()); }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backend/ggml-log.h"
+#include "backend/tiled-products.h"
 #include "base/clock.h"
+#include "llama-context.h"
 
 namespace titan {
 namespace {
@@ -34,6 +36,12 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
       routing_(std::move(options.routing)),
       context_(model_.makeContext(options.context, routing_.tap())) {
   llama_attach_threadpool(context_.get(), threads_.pool(), threads_.pool());
+  if (options.model.repack && options.model.weights != ModelOptions::Weights::Stock) {
+    ggml_backend_sched_t scheduler = context_->get_sched();
+    for (int i = 0; i < ggml_backend_sched_get_n_backends(scheduler); i++) {
+      tileProducts(ggml_backend_sched_get_backend(scheduler, i));
+    }
+  }
   auto isSet = [](void* flag) { return static_cast<const std::atomic<bool>*>(flag)->load(); };
   // Metal takes a callback as a reason to commit its command buffers one by one.
   if (ggml_backend_dev_type(model_.device()) == GGML_BACKEND_DEVICE_TYPE_CPU) {
