@@ -1,23 +1,20 @@
 #include "model/model.h"
 
-#include <set>
 #include <string_view>
 
 #include "backend/assertions.h"
 #include "backend/devices.h"
 #include "backend/ggml-log.h"
-#include "base/pages.h"
+#include "base/error.h"
 #include "common.h"
 #include "llama-ext.h"
-#include "model/absent-buffer.h"
-
-/// Exported by llama.cpp, but declared only in a private header.
-const std::vector<std::pair<std::string, ggml_tensor*>>& llama_internal_get_tensor_map(const llama_model* model);
+#include "model/weight-memory.h"
 
 namespace titan {
 namespace {
 
 llama_model_ptr loadWeights(const ModelOptions& options, const llama_model_params& params) {
+  HugeBuffers buffers(options.weights == ModelOptions::Weights::Locked);
   if (options.stored) {
     StoredModelReader reader(*options.stored);
     llama_model_ptr model(llama_model_load_from_file_ptr(reader.stream(), params));
@@ -38,17 +35,6 @@ void checkEpsilons(const llama_model* model) {
     if (!std::string_view(key).ends_with("_epsilon")) continue;
     llama_model_meta_val_str_by_index(model, i, value, sizeof value);
     if (value[0] < '0' || value[0] > '9') throw Error("unsupported", "the model is damaged: ", key, " is ", value);
-  }
-}
-
-/// A mapped file gets large pages from the page cache, and weights that were read would be slower without them.
-void settleWeights(const llama_model* model) {
-  std::set<ggml_backend_buffer_t> buffers;
-  for (const auto& [name, tensor] : llama_internal_get_tensor_map(model)) {
-    if (tensor->buffer && tensor->name[0] != kSkipMark) buffers.insert(tensor->buffer);
-  }
-  for (ggml_backend_buffer_t buffer : buffers) {
-    settleInMemory(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
   }
 }
 
