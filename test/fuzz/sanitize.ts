@@ -14,6 +14,7 @@ const TESTS = [
   "test/inference/stages",
   "test/inference/fast-paths",
   "test/inference/tiled-products",
+  "test/inference/blocked-attention",
 ];
 const SUPPRESSIONS = join(packageRoot, "test", "fuzz", "thread-suppressions.txt");
 const HOUR_MS = 3_600_000;

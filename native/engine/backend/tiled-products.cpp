@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/blocked-attention.h"
 #include "ggml-backend-impl.h"
 #include "ggml-cpp.h"
 #include "ggml-impl.h"
@@ -134,6 +135,7 @@ class TiledProduct {
 
 ggml_status computeTiled(ggml_backend_t backend, ggml_cgraph* graph) try {
   thread_local TiledProduct product;
+  const BlockedAttention attention(graph);
   int done = 0;
   auto computeUpTo = [&](int end) {
     ggml_cgraph part = ggml_graph_view(graph, std::exchange(done, end), end);

@@ -28,8 +28,8 @@ struct ModelOptions {
   std::vector<std::string> paths;
   std::string backend;
   Weights weights;
-  /// Lets the CPU rearrange weights and, unless they are `Stock`, multiply experts' rows in tiles. Both change low
-  /// bits.
+  /// Lets the CPU rearrange weights and, unless they are `Stock`, use tiled products and blocked attention. All
+  /// change low bits.
   bool repack;
   /// The expert tensors that llama.cpp is not to hold.
   std::map<std::string, ExpertDevice::Tensor> absentTensors;
