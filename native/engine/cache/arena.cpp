@@ -44,6 +44,8 @@ Bank::Bank(ggml_backend_dev_t device, const std::vector<Part>& parts, int slots,
   size_t bytes = 0, largest = 0;
   for (const Part& part : parts) {
     tensors_.push_back(ggml_new_tensor_3d(context_.get(), part.type, part.columns, part.rows, slots));
+    // The first graph to use a tensor with no name writes one, while a reader's thread may be copying the tensor.
+    ggml_set_name(tensors_.back(), "slots");
     bytes += alignUp(ggml_nbytes(tensors_.back()), kPageBytes);
     largest = std::max(largest, ggml_nbytes(tensors_.back()));
   }
