@@ -67,7 +67,10 @@ describe.skipIf(!hasRegistry)("the packed file", { timeout: DEADLINE_MS }, () =>
   });
 
   test("installs globally, with no objects or unwanted GPU library, and runs the demo", async () => {
-    await install(["--global", "--prefix", prefix], { env: { TITAN_GPU: "none", CCACHE_BASEDIR: installed } });
+    // A global install has no lock file, so it takes the newest packages. All of them must support this Node.
+    await install(["--global", "--engine-strict", "--prefix", prefix], {
+      env: { TITAN_GPU: "none", CCACHE_BASEDIR: installed },
+    });
     expect(readdirSync(join(installed, "native/build"))).toEqual(["runtime"]);
     expect(readdirSync(join(installed, "native/build/runtime")).join()).not.toMatch(/cuda|vulkan/);
     const titan = join(prefix, "bin/titan");
