@@ -36,7 +36,7 @@ function warnOfLoss(command: Command): void {
 function parseSpeculate(text: string): LoadOptions["speculate"] {
   const mode = (["off", "ngram", "auto"] as const).find((known) => known === text.trim().toLowerCase());
   if (mode || /\.gguf$/i.test(text) || existsSync(expandHome(text))) return mode ?? { file: text };
-  throw new InvalidArgumentError("Choose off or ngram, or name a draft model's GGUF file on this machine.");
+  throw new InvalidArgumentError("Choose off, ngram or auto, or name a draft model's GGUF file on this machine.");
 }
 
 /** The flags of every command that runs a model. */
@@ -62,7 +62,8 @@ export function addEngineFlags(command: Command): Command {
     .hook("preAction", warnOfLoss)
     .option(
       "--speculate <mode>",
-      "guess tokens and verify several in a step: off, ngram, or a draft model's GGUF (default: ngram in run, chat and serve)",
+      "guess tokens and verify several in a step: off, ngram, auto (ngram where it can run) or a draft model's GGUF " +
+        "file. It is off under --wire exact (default: auto in run, chat and serve, unless --seed is given; else off)",
       parseSpeculate,
     )
     .option("--stock", "run plain llama.cpp on this machine, as the reference")

@@ -51,7 +51,7 @@ export function formatGpuReport(report: GpuReport): string {
     checks.length > 0 && formatChecks(report),
     speeds.length > 0 && formatSpeeds(report),
     lines(problems),
-    `${report.verdict.toUpperCase()}\n`,
+    `${device ? report.verdict.toUpperCase() : "NOT CHECKED"}\n`,
   ];
   return sections.filter(Boolean).join("\n");
 }

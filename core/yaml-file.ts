@@ -83,8 +83,11 @@ export function parseYaml<T>(text: string, path: string, format: YamlFormat<T>):
   const [syntax] = document.errors;
   if (syntax?.code === "TAB_AS_INDENT") throw fault(syntax.pos[0], syntax.message, "Indent with spaces.");
   if (syntax?.code === "MULTIPLE_DOCS") throw fault(syntax.pos[0], "a second document starts");
-  if (syntax)
-    throw fault(syntax.pos[0], syntax.message, `Check that line of the ${format.what}, and how it is indented.`);
+  if (syntax) {
+    const lacksSpace = /^[\w-]+:[^\s:/]/.test(source.slice(syntax.pos[0]));
+    const hint = `Check that line of the ${format.what}, and how it is indented.`;
+    throw fault(syntax.pos[0], syntax.message, lacksSpace ? "Put a space after the colon." : hint);
+  }
 
   let data: unknown;
   try {

@@ -110,7 +110,9 @@ export class Installation {
     const held = new Promise<boolean>((resolve) => stdout.on("data", () => resolve(true)));
     if (!(await Promise.race([held, exit.then(() => false)]))) {
       throw new TitanError("unavailable", `could not lock ${this.root}`, {
-        hint: "Wait for the other `titan up` or `titan down` to finish. If there is none, check that the disk has room.",
+        hint:
+          "Wait for the other `titan up` or `titan down` to finish. If there is none, check that the cluster file " +
+          "does not list this machine under two names, and that the disk has room.",
       });
     }
     try {

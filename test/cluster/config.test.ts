@@ -123,6 +123,8 @@ test.each([
   ["workers: studio", /workers: expected a list/],
   ["- studio", /line 1: expected keys with values/],
   ["workers:\n\t- a", /line 2: Tabs/],
+  ["workers:\n  - host: a\n    memory:16 GB", /line 3: .*Put a space after the colon/],
+  ["workers:\n  - host:a\n    memory: 16 GB", /line 2: .*Put a space after the colon/],
   ["workers: []\n---\nworkers: []", /line 2: a second document/],
   ["future: 1\nversion: 2", /line 2: .*version 2, and this Titan reads up to 1 \| Upgrade/],
   ["version: one", /expected a whole number/],

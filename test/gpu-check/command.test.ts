@@ -61,7 +61,10 @@ test.each([
   [["--backend", process.platform === "darwin" ? "cuda" : "metal"], "error", /back end is not available/],
   [["--timeout", "0.001s"], "timeout", /no result in 1 ms/],
 ])("with %j there is still a report", async (flags, verdict, problem) => {
-  expect((await titan([...QUICK, ...flags])).code).toBe(1);
+  expect(await titan([...QUICK, ...flags])).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(/\nNOT CHECKED\n$/),
+  });
   expect(JSON.parse(savedText()).no_device).toMatchObject({ verdict, problem: expect.stringMatching(problem) });
 });
 

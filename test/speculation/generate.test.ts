@@ -209,5 +209,5 @@ test("`titan run` guesses unless it has a seed, and reports it", async () => {
   expect(JSON.parse(seeded.stdout)).toMatchObject({ speculate: "off", drafted_tokens: 0 });
   expect(record.accepted_tokens).toBeGreaterThan(0);
   expect(summary.stderr).toMatch(/300 generated at .* \(\d+ of \d+ drafted tokens accepted\)/);
-  expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining("Choose off or ngram") });
+  expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining("Choose off, ngram or auto") });
 });
