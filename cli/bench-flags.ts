@@ -1,12 +1,12 @@
 import { Command, InvalidArgumentError, type Option } from "commander";
-import { MAX_REPEATS, MAX_SEED, type RunChoices } from "../coordinator/bench/bench-file.js";
-import type { MakeJobKeys } from "../coordinator/bench/jobs/lead.js";
-import { Lab } from "../coordinator/bench/lab.js";
-import type { EngineSettings } from "../coordinator/bench/settings.js";
-import { loadWorkload } from "../coordinator/bench/workload.js";
-import { MAX_OUTPUT_TOKENS, MAX_PROMPTS } from "../coordinator/bench/workload-schema.js";
 import { connectCluster } from "../coordinator/cluster/connect.js";
 import { TitanError } from "../core/errors.js";
+import { MAX_REPEATS, MAX_SEED, type RunChoices } from "../lab/bench/bench-file.js";
+import type { MakeJobKeys } from "../lab/bench/jobs/lead.js";
+import { Lab } from "../lab/bench/lab.js";
+import type { EngineSettings } from "../lab/bench/settings.js";
+import { loadWorkload } from "../lab/common/workload.js";
+import { MAX_OUTPUT_TOKENS, MAX_PROMPTS } from "../lab/common/workload-schema.js";
 import { showRuns } from "./bench-progress.js";
 import { type ClusterFlags, connectOptions } from "./cluster-flags.js";
 import { addEngineFlags, type EngineFlags } from "./engine-flags.js";

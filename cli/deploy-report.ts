@@ -1,5 +1,5 @@
 import type { Cluster } from "../coordinator/cluster/connect.js";
-import type { Deployed } from "../coordinator/cluster/sync-cluster.js";
+import type { Deployed } from "../coordinator/inference/sync-cluster.js";
 import type { TitanError } from "../core/errors.js";
 import { withHint } from "../core/errors.js";
 import { formatBytes } from "../core/units.js";

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
 import { type LoadOptions, lossNotice } from "../coordinator/inference/options.js";
-import { looksLikeFile, plainName } from "../coordinator/traces/predictors.js";
 import { log } from "../core/log.js";
 import { expandHome } from "../core/paths.js";
+import { looksLikeFile, plainName } from "../lab/traces/predictors.js";
 import { PREDICTORS } from "../native/engine.js";
 import { POLICIES } from "../native/expert-cache.js";
 import { addClusterFlags } from "./cluster-flags.js";

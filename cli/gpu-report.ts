@@ -1,6 +1,6 @@
-import type { Check, GpuReport, Timing } from "../coordinator/gpu-check/check.js";
-import { CHECKED_PATHS, type Speed } from "../coordinator/gpu-check/tasks.js";
 import { formatBytes } from "../core/units.js";
+import type { Check, GpuReport, Timing } from "../lab/gpu-check/check.js";
+import { CHECKED_PATHS, type Speed } from "../lab/gpu-check/tasks.js";
 import { formatTable, printable } from "./output.js";
 
 function checkCell(check: Check): string {

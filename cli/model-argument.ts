@@ -1,4 +1,4 @@
-import { type ResolveOptions, resolveModel } from "../coordinator/models/resolve.js";
+import { type ResolveOptions, resolveModel } from "../models/resolve.js";
 import { confirm } from "./ask.js";
 import { showProgress } from "./progress.js";
 

@@ -1,4 +1,4 @@
-import { bytesOf, type CatalogEntry, isConverted, nameOf, pathOf } from "../coordinator/models/catalog.js";
+import { bytesOf, type CatalogEntry, isConverted, nameOf, pathOf } from "../models/catalog.js";
 
 export interface ModelReport {
   name: string;

@@ -1,8 +1,8 @@
 import { loadModel } from "../coordinator/inference/load.js";
 import type { LoadedModel } from "../coordinator/inference/loaded-model.js";
-import { readLayout } from "../coordinator/models/read-layout.js";
 import { log } from "../core/log.js";
 import { formatBytes } from "../core/units.js";
+import { readLayout } from "../models/read-layout.js";
 import type { EngineFlags } from "./engine-flags.js";
 import { resolveModelArgument } from "./model-argument.js";
 import { printable } from "./output.js";

@@ -1,5 +1,4 @@
 import type { Cluster } from "../coordinator/cluster/connect.js";
-import type { ModelLayout } from "../coordinator/models/layout.js";
 import type { Prediction } from "../coordinator/placement/cost-model.js";
 import { layerBytes, type NodeFacts, sum } from "../coordinator/placement/facts.js";
 import type { PlacedModel } from "../coordinator/placement/place-model.js";
@@ -7,6 +6,7 @@ import { expertsOf } from "../coordinator/placement/placement.js";
 import { formatSpeed } from "../coordinator/placement/reason.js";
 import { formatBlocks } from "../coordinator/placement/stage-file.js";
 import { formatBytes } from "../core/units.js";
+import type { ModelLayout } from "../models/layout.js";
 import { formatTable, percent, printable } from "./output.js";
 
 function predictionJson(prediction: Prediction) {

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { SHIPPED_CORPORA } from "../coordinator/quality/corpus.js";
-import { parseChange, parseShare, type QualityFloor } from "../coordinator/quality/floor.js";
-import { DEFAULT_ANSWER_TOKENS } from "../coordinator/quality/reference.js";
+import { SHIPPED_CORPORA } from "../lab/quality/corpus.js";
+import { parseChange, parseShare, type QualityFloor } from "../lab/quality/floor.js";
+import { DEFAULT_ANSWER_TOKENS } from "../lab/quality/reference.js";
 import { flagValue, integerIn, numberIn } from "./parsers.js";
 
 export interface QualityFlags extends QualityFloor {

@@ -1,10 +1,10 @@
-import { ggmlType } from "../coordinator/models/gguf/ggml-types.js";
 import { sum } from "../coordinator/placement/facts.js";
-import { weightBytesPerToken } from "../coordinator/quality/cost.js";
-import { formatRule } from "../coordinator/quality/quantize/plan.js";
-import { classOf, layerOf } from "../coordinator/quality/quantize/tensor-classes.js";
-import type { SourceModel, Variant } from "../coordinator/quality/quantize/variant.js";
 import { formatBytes } from "../core/units.js";
+import { weightBytesPerToken } from "../lab/quality/cost.js";
+import { formatRule } from "../lab/quality/quantize/plan.js";
+import { classOf, layerOf } from "../lab/quality/quantize/tensor-classes.js";
+import type { SourceModel, Variant } from "../lab/quality/quantize/variant.js";
+import { ggmlType } from "../models/gguf/ggml-types.js";
 import { formatTable } from "./output.js";
 
 interface Group {

@@ -1,4 +1,4 @@
-import { type Block, cellText, type Section } from "../coordinator/report/document.js";
+import { type Block, cellText, type Section } from "../lab/common/document.js";
 import { formatTable, printable } from "./output.js";
 
 function formatBlock(block: Block): string[] {

@@ -1,8 +1,8 @@
 import { Command, CommanderError } from "commander";
 import type { LoadOptions } from "../coordinator/inference/options.js";
-import type { Settings } from "../coordinator/tune/settings.js";
 import { TitanError } from "../core/errors.js";
 import { nearest } from "../core/nearest.js";
+import type { Settings } from "../lab/tune/settings.js";
 import { addEngineFlags } from "./engine-flags.js";
 import { integerIn } from "./parsers.js";
 

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { plainName } from "../coordinator/traces/predictors.js";
+import { plainName } from "../lab/traces/predictors.js";
 import { commaList, flagValue, oneOf } from "./parsers.js";
 
 export const TRACES_HELP = "a folder with an index.json, or .npz, .jsonl or .csv files of one model";

@@ -1,9 +1,9 @@
-import { formatPercent } from "../coordinator/report/document.js";
-import type { FitReport } from "../coordinator/traces/fit.js";
-import type { RoutingReport } from "../coordinator/traces/place-by-routing.js";
-import type { Score } from "../coordinator/traces/recall.js";
-import type { RoutingStats, TraceStats } from "../coordinator/traces/stats.js";
 import { formatBytes } from "../core/units.js";
+import { formatPercent } from "../lab/common/document.js";
+import type { FitReport } from "../lab/traces/fit.js";
+import type { RoutingReport } from "../lab/traces/place-by-routing.js";
+import type { Score } from "../lab/traces/recall.js";
+import type { RoutingStats, TraceStats } from "../lab/traces/stats.js";
 import { formatTable, printable } from "./output.js";
 
 const STATS = ["skew", "entropy", "unused", "reuse", "drift"] as const;

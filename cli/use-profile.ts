@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { loadClusterConfig } from "../coordinator/cluster/config.js";
-import { readLayout } from "../coordinator/models/read-layout.js";
-import { modelHash } from "../coordinator/quality/model-identity.js";
-import { describeHardware } from "../coordinator/tune/hardware.js";
-import { loadProfile, stageOf, staleness } from "../coordinator/tune/profile.js";
 import { TitanError } from "../core/errors.js";
 import { log } from "../core/log.js";
 import { expandHome } from "../core/paths.js";
+import { describeHardware } from "../lab/tune/hardware.js";
+import { loadProfile, stageOf, staleness } from "../lab/tune/profile.js";
+import { modelHash } from "../models/hashes/model-identity.js";
+import { readLayout } from "../models/read-layout.js";
 import type { EngineFlags } from "./engine-flags.js";
 import { interruptSignal } from "./exit.js";
 import { resolveModelArgument } from "./model-argument.js";

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
-import type { Settings } from "../coordinator/tune/settings.js";
 import { expandHome } from "../core/paths.js";
+import type { Settings } from "../lab/tune/settings.js";
 import { settingNames } from "./settings.js";
 
 /**

@@ -1,4 +1,7 @@
 import type { Command } from "commander";
+import { writeFileAtomic } from "../../core/atomic-file.js";
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
 import {
   type BenchOutcome,
   type BenchPlan,
@@ -6,18 +9,15 @@ import {
   describeBench,
   planBench,
   runBench,
-} from "../../coordinator/bench/bench.js";
-import { type BenchFile, loadBenchFile } from "../../coordinator/bench/bench-file.js";
-import { leaderName } from "../../coordinator/bench/plan.js";
-import { formatCsv } from "../../coordinator/bench/results/csv.js";
-import { RESULTS_VERSION, recordsOf } from "../../coordinator/bench/results/records.js";
-import { summarise } from "../../coordinator/bench/results/summary.js";
-import { type Matrix, readAxis } from "../../coordinator/bench/settings.js";
-import { cellLine, type Table } from "../../coordinator/report/document.js";
-import { armsTable, workersTable } from "../../coordinator/report/tables.js";
-import { writeFileAtomic } from "../../core/atomic-file.js";
-import { TitanError } from "../../core/errors.js";
-import { log } from "../../core/log.js";
+} from "../../lab/bench/bench.js";
+import { type BenchFile, loadBenchFile } from "../../lab/bench/bench-file.js";
+import { leaderName } from "../../lab/bench/plan.js";
+import { formatCsv } from "../../lab/bench/results/csv.js";
+import { RESULTS_VERSION, recordsOf } from "../../lab/bench/results/records.js";
+import { summarise } from "../../lab/bench/results/summary.js";
+import { type Matrix, readAxis } from "../../lab/bench/settings.js";
+import { cellLine, type Table } from "../../lab/common/document.js";
+import { armsTable, workersTable } from "../../lab/report/tables.js";
 import { addLabFlags, ENGINE_SETTINGS, type LabFlags, overruled, withLab } from "../bench-flags.js";
 import { checkOutputs } from "../check-outputs.js";
 import { addEngineFlags } from "../engine-flags.js";

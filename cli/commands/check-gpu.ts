@@ -1,13 +1,13 @@
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
-import { checkGpu, type GpuReport } from "../../coordinator/gpu-check/check.js";
-import { MODELS } from "../../coordinator/gpu-check/tasks.js";
-import { QWEN3_30B_SHAPE } from "../../coordinator/models/generated/generate.js";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { parseDuration } from "../../core/units.js";
+import { checkGpu, type GpuReport } from "../../lab/gpu-check/check.js";
+import { MODELS } from "../../lab/gpu-check/tasks.js";
+import { QWEN3_30B_SHAPE } from "../../models/generated/generate.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../../native/addon.js";
 import { checkOutputs } from "../check-outputs.js";
 import { interruptSignal } from "../exit.js";

@@ -1,12 +1,12 @@
 import type { Command } from "commander";
 import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/config.js";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { syncCluster } from "../../coordinator/cluster/sync-cluster.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
 import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { syncCluster } from "../../coordinator/inference/sync-cluster.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { TitanError } from "../../core/errors.js";
+import { readLayout } from "../../models/read-layout.js";
 import { sumOf } from "../../proto/record.js";
 import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
 import { formatDeploy, formatFailures, nodeReports } from "../deploy-report.js";

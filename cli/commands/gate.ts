@@ -1,23 +1,23 @@
 import { styleText } from "node:util";
 import type { Command } from "commander";
-import { DEFAULT_SEED } from "../../coordinator/bench/bench.js";
+import { lossMarks } from "../../coordinator/inference/options.js";
+import { writeFileAtomic } from "../../core/atomic-file.js";
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { DEFAULT_SEED } from "../../lab/bench/bench.js";
 import {
   type Finding,
   type GateRecord,
   RESULTS_VERSION,
   recordsOf,
   type Verdict,
-} from "../../coordinator/bench/results/records.js";
-import { summarise } from "../../coordinator/bench/results/summary.js";
-import { CHECKS, type GateFile, loadGateFile } from "../../coordinator/gates/gate-file.js";
-import { worst } from "../../coordinator/gates/judge.js";
-import { formatJunit } from "../../coordinator/gates/junit.js";
-import { runSuite, type SuiteOutcome } from "../../coordinator/gates/run-suite.js";
-import { DEFAULT_GATE_REPEATS, describeSuite } from "../../coordinator/gates/suite.js";
-import { lossMarks } from "../../coordinator/inference/options.js";
-import { writeFileAtomic } from "../../core/atomic-file.js";
-import { TitanError } from "../../core/errors.js";
-import { log } from "../../core/log.js";
+} from "../../lab/bench/results/records.js";
+import { summarise } from "../../lab/bench/results/summary.js";
+import { CHECKS, type GateFile, loadGateFile } from "../../lab/gates/gate-file.js";
+import { worst } from "../../lab/gates/judge.js";
+import { formatJunit } from "../../lab/gates/junit.js";
+import { runSuite, type SuiteOutcome } from "../../lab/gates/run-suite.js";
+import { DEFAULT_GATE_REPEATS, describeSuite } from "../../lab/gates/suite.js";
 import { addLabFlags, ENGINE_SETTINGS, type LabFlags, overruled, withLab } from "../bench-flags.js";
 import { checkOutputs } from "../check-outputs.js";
 import { addEngineFlags } from "../engine-flags.js";

@@ -1,10 +1,10 @@
 import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { Command } from "commander";
-import { IMPORT_TYPES, parseConversion } from "../../coordinator/models/import/weight-types.js";
-import { importFolder } from "../../coordinator/models/import-folder.js";
 import { TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
+import { IMPORT_TYPES, parseConversion } from "../../models/import/weight-types.js";
+import { importFolder } from "../../models/import-folder.js";
 import { interruptSignal } from "../exit.js";
 import { printJson } from "../output.js";
 import { flagValue } from "../parsers.js";

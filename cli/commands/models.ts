@@ -1,10 +1,10 @@
 import type { Command } from "commander";
-import { type CatalogEntry, forgetModel, listModels, nameOf, pathOf } from "../../coordinator/models/catalog.js";
-import { locateModel } from "../../coordinator/models/locate.js";
-import { findReady } from "../../coordinator/models/resolve.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { formatBytes } from "../../core/units.js";
+import { type CatalogEntry, forgetModel, listModels, nameOf, pathOf } from "../../models/catalog.js";
+import { locateModel } from "../../models/locate.js";
+import { findReady } from "../../models/resolve.js";
 import { modelReport } from "../model-report.js";
 import { formatTable, printJson } from "../output.js";
 

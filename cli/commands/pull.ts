@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { locateWithType, prepareModel } from "../../coordinator/models/resolve.js";
 import { TitanError } from "../../core/errors.js";
+import { locateWithType, prepareModel } from "../../models/resolve.js";
 import { interruptSignal } from "../exit.js";
 import { type ModelFlags, terminalOptions } from "../model-argument.js";
 import { modelReport } from "../model-report.js";

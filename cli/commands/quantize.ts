@@ -2,24 +2,24 @@ import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import { reachWorkers } from "../../coordinator/inference/workers.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
-import { fitPlan } from "../../coordinator/quality/quantize/fit.js";
-import { ImportanceMatrix } from "../../coordinator/quality/quantize/importance.js";
-import { loadPlan, parseRule, type Rule } from "../../coordinator/quality/quantize/plan.js";
-import { bitsPerWeight, parseTarget, TARGET_TYPES } from "../../coordinator/quality/quantize/target-types.js";
-import { CLASS_NAMES } from "../../coordinator/quality/quantize/tensor-classes.js";
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { expandHome } from "../../core/paths.js";
+import { formatBytes } from "../../core/units.js";
+import { fitPlan } from "../../lab/quality/quantize/fit.js";
+import { ImportanceMatrix } from "../../lab/quality/quantize/importance.js";
+import { loadPlan, parseRule, type Rule } from "../../lab/quality/quantize/plan.js";
+import { bitsPerWeight, parseTarget, TARGET_TYPES } from "../../lab/quality/quantize/target-types.js";
+import { CLASS_NAMES } from "../../lab/quality/quantize/tensor-classes.js";
 import {
   applyPlan,
   checkRules,
   readSourceModel,
   type SourceModel,
   type Variant,
-} from "../../coordinator/quality/quantize/variant.js";
-import { writeVariant } from "../../coordinator/quality/quantize/write-variant.js";
-import { TitanError } from "../../core/errors.js";
-import { log } from "../../core/log.js";
-import { expandHome } from "../../core/paths.js";
-import { formatBytes } from "../../core/units.js";
+} from "../../lab/quality/quantize/variant.js";
+import { writeVariant } from "../../lab/quality/quantize/write-variant.js";
+import { readLayout } from "../../models/read-layout.js";
 import { addClusterFlags, type ClusterFlags } from "../cluster-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP, resolveModelArgument } from "../model-argument.js";

@@ -1,11 +1,11 @@
 import { extname } from "node:path";
 import type { Command } from "commander";
-import { formatCsv } from "../../coordinator/bench/results/csv.js";
-import { buildReport } from "../../coordinator/report/build-report.js";
-import { renderHtml } from "../../coordinator/report/html.js";
-import { renderMarkdown } from "../../coordinator/report/markdown.js";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { TitanError } from "../../core/errors.js";
+import { formatCsv } from "../../lab/bench/results/csv.js";
+import { buildReport } from "../../lab/report/build-report.js";
+import { renderHtml } from "../../lab/report/html.js";
+import { renderMarkdown } from "../../lab/report/markdown.js";
 import { checkOutputs } from "../check-outputs.js";
 import { printable, printJson } from "../output.js";
 

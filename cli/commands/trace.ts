@@ -1,21 +1,21 @@
 import { existsSync } from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
-import { fitAndJudge } from "../../coordinator/traces/fit.js";
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { expandHome } from "../../core/paths.js";
+import { fitAndJudge } from "../../lab/traces/fit.js";
+import { parsePredictor } from "../../lab/traces/predictors.js";
+import { readTraces } from "../../lab/traces/read-traces.js";
+import { type Selection, select } from "../../lab/traces/select.js";
+import { traceStats } from "../../lab/traces/stats.js";
+import { MAX_EXPERTS } from "../../lab/traces/trace.js";
 import {
   type FittedKind,
   isFittedKind,
   isPredictorFile,
   MAX_DEPTH,
   writePredictorFile,
-} from "../../coordinator/traces/predictor-file.js";
-import { parsePredictor } from "../../coordinator/traces/predictors.js";
-import { readTraces } from "../../coordinator/traces/read-traces.js";
-import { type Selection, select } from "../../coordinator/traces/select.js";
-import { traceStats } from "../../coordinator/traces/stats.js";
-import { MAX_EXPERTS } from "../../coordinator/traces/trace.js";
-import { TitanError } from "../../core/errors.js";
-import { log } from "../../core/log.js";
-import { expandHome } from "../../core/paths.js";
+} from "../../models/routing/predictor-file.js";
 import { checkOutputs } from "../check-outputs.js";
 import { printJson } from "../output.js";
 import { flagValue, integerIn } from "../parsers.js";

@@ -1,11 +1,11 @@
 import { once } from "node:events";
+import { ModelReader } from "../../models/hashes/model-reader.js";
+import { type HashedPiece, hashPieces } from "../../models/hashes/piece-hashes.js";
+import { allPieces, payloadBytes, shippedNames } from "../../models/hashes/pieces.js";
+import type { ModelLayout } from "../../models/layout.js";
 import type { PutModelResponse__Output as Response } from "../../proto/generated/titan/v1/PutModelResponse.js";
 import { StoreService } from "../../proto/services.js";
-import type { ModelLayout } from "../models/layout.js";
 import type { SyncOptions } from "./sync.js";
-import { ModelReader } from "./transfer/model-reader.js";
-import { type HashedPiece, hashPieces } from "./transfer/piece-hashes.js";
-import { allPieces, payloadBytes, shippedNames } from "./transfer/pieces.js";
 import { upload } from "./transfer/upload.js";
 import type { WorkerHandle } from "./worker-handle.js";
 

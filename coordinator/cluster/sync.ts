@@ -1,17 +1,17 @@
 import type { OnProgress } from "../../core/progress.js";
 import { sum } from "../../core/sum.js";
 import { MiB } from "../../core/units.js";
+import { type Share, sharePieces } from "../../models/hashes/expert-hashes.js";
+import { ModelReader } from "../../models/hashes/model-reader.js";
+import { type HashedPiece, hashPieces } from "../../models/hashes/piece-hashes.js";
+import { type Piece, payloadBytes, shippedNames } from "../../models/hashes/pieces.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { unary } from "../../proto/calls.js";
 import type { PruneResponse__Output as Pruned } from "../../proto/generated/titan/v1/PruneResponse.js";
 import type { WantResponse__Output as Wanted } from "../../proto/generated/titan/v1/WantResponse.js";
 import { recordBytes } from "../../proto/record.js";
 import { checkRoom, type Room } from "../../proto/room.js";
 import { StoreService, type StoreServiceClient } from "../../proto/services.js";
-import type { ModelLayout } from "../models/layout.js";
-import { type Share, sharePieces } from "./expert-hashes.js";
-import { ModelReader } from "./transfer/model-reader.js";
-import { type HashedPiece, hashPieces } from "./transfer/piece-hashes.js";
-import { type Piece, payloadBytes, shippedNames } from "./transfer/pieces.js";
 import { type UploadOptions, upload } from "./transfer/upload.js";
 import type { WorkerHandle } from "./worker-handle.js";
 

@@ -1,9 +1,9 @@
 import { TitanError } from "../../core/errors.js";
 import { formatBytes, MiB } from "../../core/units.js";
+import type { ModelLayout } from "../../models/layout.js";
 import type { Device } from "../../native/addon.js";
 import type { MemoryUse } from "../../native/engine.js";
 import { type SystemMemory, systemMemory } from "../../native/memory.js";
-import type { ModelLayout } from "../models/layout.js";
 
 /** llama.cpp's own micro-batch. A larger chunk pays only where each one reads the experts from disk again. */
 export const USUAL_CHUNK = 512;

@@ -1,11 +1,11 @@
+import type { ModelLayout } from "../../models/layout.js";
+import { ModelOutline } from "../../models/outline.js";
 import { addon, type Device } from "../../native/addon.js";
 import type { ContextOptions, MemoryUse, Probe, ShardedLayer } from "../../native/engine.js";
 import type { RoutingOptions } from "../../native/routing.js";
 import type { Cuts } from "../../native/stage.js";
 import { defaultThreads } from "../../native/threads.js";
 import type { Cluster } from "../cluster/connect.js";
-import type { ModelLayout } from "../models/layout.js";
-import { ModelOutline } from "../models/outline.js";
 import { layerBytes, sum } from "../placement/facts.js";
 import { contextTokensOf, type PlacedModel, placeModel } from "../placement/place-model.js";
 import { expertsOf, type Stage } from "../placement/placement.js";

@@ -1,8 +1,8 @@
 import { TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
+import type { ModelLayout } from "../../models/layout.js";
 import type { Probe } from "../../native/engine.js";
 import { defaultThreads } from "../../native/threads.js";
-import type { ModelLayout } from "../models/layout.js";
 import { planLoad } from "./load-plan.js";
 import { LoadedModel } from "./loaded-model.js";
 import { withProbe } from "./model-file.js";

@@ -1,7 +1,7 @@
+import { type ExpertLayer, layersIn } from "../../models/layout.js";
+import type { BlockRange } from "../../models/outline.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
-import { type ExpertLayer, layersIn } from "../models/layout.js";
-import type { BlockRange } from "../models/outline.js";
 import { layerBytes, sum } from "../placement/facts.js";
 import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load-plan.js";

@@ -1,7 +1,7 @@
 import { toTitanError } from "../../core/errors.js";
+import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 import { addon } from "../../native/addon.js";
 import type { EngineOptions, ModelOptions, Probe, ShardedLayer, Vocabulary } from "../../native/engine.js";
-import type { ExpertLayer, ModelLayout } from "../models/layout.js";
 import type { LoadPlan } from "./load-plan.js";
 import { cacheSettings, type LoadOptions } from "./options.js";
 

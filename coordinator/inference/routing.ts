@@ -1,11 +1,11 @@
 import { TitanError } from "../../core/errors.js";
+import { shapeOf } from "../../lab/traces/trace.js";
+import type { ModelLayout } from "../../models/layout.js";
+import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
 import type { PredictorSpec, RoutingOptions } from "../../native/routing.js";
-import type { ModelLayout } from "../models/layout.js";
 import { layerBytes, sum } from "../placement/facts.js";
 import type { PlacedModel } from "../placement/place-model.js";
 import { ownersOf } from "../placement/shares.js";
-import { readPredictorFile, toSpec } from "../traces/predictor-file.js";
-import { shapeOf } from "../traces/trace.js";
 import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load-plan.js";
 import type { LoadOptions } from "./options.js";

@@ -1,11 +1,11 @@
 import { hostname, userInfo } from "node:os";
+import { expertHashes } from "../../models/hashes/expert-hashes.js";
 import type { Engine } from "../../native/engine.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import type { Layer } from "../../proto/generated/titan/v1/Layer.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import { PROTOCOL } from "../../proto/version.js";
 import type { WorkerHandle } from "../cluster/connect.js";
-import { expertHashes } from "../cluster/expert-hashes.js";
 import { type SyncOptions, syncShare } from "../cluster/sync.js";
 import { expertsOf } from "../placement/placement.js";
 import { ExpertLink } from "./expert-link.js";

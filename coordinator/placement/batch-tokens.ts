@@ -1,4 +1,4 @@
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 
 /** Below this, a step's fixed costs outweigh what more overlap gains. */
 const MIN_BATCH_TOKENS = 64;

@@ -1,6 +1,6 @@
 import { TitanError } from "../../core/errors.js";
 import { type Budget, budgetBytes, formatBytes } from "../../core/units.js";
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { belowMinimum, budgetFlag } from "./assemble.js";
 import { sum } from "./facts.js";
 import { minimumArenaBytes } from "./minimum-arena.js";

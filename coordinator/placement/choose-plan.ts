@@ -1,5 +1,5 @@
 import { TitanError } from "../../core/errors.js";
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import type { PlannedKind } from "./candidates.js";
 import { predict } from "./cost-model.js";
 import {

@@ -1,4 +1,4 @@
-import type { ExpertLayer } from "../models/layout.js";
+import type { ExpertLayer } from "../../models/layout.js";
 import type { Memory } from "./arenas.js";
 import { decodeCost, type Reading } from "./decode-cost.js";
 import { directCost } from "./direct-cost.js";

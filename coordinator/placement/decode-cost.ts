@@ -1,4 +1,4 @@
-import type { ExpertLayer } from "../models/layout.js";
+import type { ExpertLayer } from "../../models/layout.js";
 import type { NodeFacts, Problem } from "./facts.js";
 import { costOfWork, type LayerCost, type Work } from "./layer-cost.js";
 import { routedTokens } from "./routed-tokens.js";

@@ -1,4 +1,4 @@
-import type { ExpertLayer, ModelLayout } from "../models/layout.js";
+import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 import { type NodeFacts, type Problem, sum } from "./facts.js";
 import { batchMs, touchedBytes } from "./layer-cost.js";
 

@@ -1,5 +1,5 @@
 import { sum } from "../../core/sum.js";
-import type { ExpertLayer, ModelLayout } from "../models/layout.js";
+import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 
 /** How fast a node is. Its link is the one to the coordinator. */
 export interface Rates {

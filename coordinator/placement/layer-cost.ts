@@ -1,4 +1,4 @@
-import type { ExpertLayer } from "../models/layout.js";
+import type { ExpertLayer } from "../../models/layout.js";
 import type { NodeFacts, Problem } from "./facts.js";
 
 /** What a call to a worker takes beyond an echo: frames, and the hops between threads on both ends. */

@@ -1,7 +1,7 @@
+import type { ModelLayout } from "../../models/layout.js";
 import type { WorkerHandle } from "../cluster/connect.js";
-import { type Measured, measureLocal, measureWorker } from "../cluster/measure.js";
-import type { ModelLayout } from "../models/layout.js";
 import type { NodeFacts, Rates } from "./facts.js";
+import { type Measured, measureLocal, measureWorker } from "./measure.js";
 
 const OWN_RATES: (keyof Rates)[] = ["computeBytesPerSec", "prefillBytesPerSec", "diskBytesPerSec"];
 const WORKER_RATES: (keyof Rates)[] = [...OWN_RATES, "linkBytesPerSec", "roundTripMs"];

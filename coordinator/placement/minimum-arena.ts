@@ -1,4 +1,4 @@
-import type { ExpertLayer } from "../models/layout.js";
+import type { ExpertLayer } from "../../models/layout.js";
 
 /** The smallest slot cache for these layers: one layer's k experts, and at least one slot of every size class. */
 export function minimumArenaBytes(layers: ExpertLayer[]): number {

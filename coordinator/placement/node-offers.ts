@@ -1,12 +1,12 @@
 import { availableParallelism } from "node:os";
 import { TitanError } from "../../core/errors.js";
 import { type Budget, GiB, KiB } from "../../core/units.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { addon, type BackendChoice } from "../../native/addon.js";
 import { autoBudgetBytes, systemMemory } from "../../native/memory.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { WorkerHandle } from "../cluster/connect.js";
 import type { MachineDescription } from "../cluster/machine-description.js";
-import type { ModelLayout } from "../models/layout.js";
 import type { MemoryOffer } from "./budgets.js";
 import { ASSUMED_RATES, type NodeFacts, PREFILL_GAIN, type Rates } from "./facts.js";
 import { machineOf, THIS_MACHINE } from "./same-machine.js";

@@ -1,9 +1,9 @@
 import { log } from "../../core/log.js";
 import { type Budget, budgetBytes, formatBytes, MiB } from "../../core/units.js";
+import type { ModelLayout } from "../../models/layout.js";
 import type { BackendChoice } from "../../native/addon.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { Cluster } from "../cluster/connect.js";
-import type { ModelLayout } from "../models/layout.js";
 import { resolveBudgets } from "./budgets.js";
 import type { PlannedKind } from "./candidates.js";
 import { type Cuts, choosePlan } from "./choose-plan.js";

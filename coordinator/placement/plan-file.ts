@@ -8,7 +8,7 @@ import { textOf } from "../../core/text-of.js";
 import { MiB } from "../../core/units.js";
 import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, FaultAt, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
-import type { ExpertLayer, ModelLayout } from "../models/layout.js";
+import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 import { formatRanges, parseRanges } from "./expert-ranges.js";
 import type { Placement, Stage } from "./placement.js";
 import { type Owners, ownersOf } from "./shares.js";

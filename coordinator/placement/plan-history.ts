@@ -6,7 +6,7 @@ import { writeFileAtomic } from "../../core/atomic-file.js";
 import { messageOf } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { titanHome } from "../../core/paths.js";
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { PLANNED_KINDS } from "./candidates.js";
 import type { PreviousPlan } from "./plan-placement.js";
 

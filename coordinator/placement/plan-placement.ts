@@ -1,5 +1,5 @@
 import { TitanError } from "../../core/errors.js";
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { assemble, belowMinimum, budgetFlag, checkCapacity } from "./assemble.js";
 import {
   appraise,

@@ -1,4 +1,4 @@
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { sum } from "./facts.js";
 import type { Shares } from "./shares.js";
 

@@ -1,4 +1,4 @@
-import type { ExpertLayer } from "../models/layout.js";
+import type { ExpertLayer } from "../../models/layout.js";
 import { scatter } from "./scatter.js";
 
 /** A layer's mean cost over this many tokens is good to a few percent. */

@@ -1,4 +1,4 @@
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { layerBytes, sum } from "./facts.js";
 import type { Placement } from "./placement.js";
 

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { FaultAt, mapping, text } from "../../core/yaml-schema.js";
-import type { ModelLayout } from "../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { formatRanges, parseRanges } from "./expert-ranges.js";
 import type { Stage } from "./placement.js";
 

@@ -1,4 +1,4 @@
-import { layersIn, type ModelLayout } from "../models/layout.js";
+import { layersIn, type ModelLayout } from "../../models/layout.js";
 import { layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
 import { minimumArenaBytes } from "./minimum-arena.js";
 import type { Stage } from "./placement.js";

@@ -1,11 +1,11 @@
 import { describe, expect, test } from "vitest";
 import { ENGINE_SETTINGS } from "../../cli/bench-flags.js";
-import { describeBench } from "../../coordinator/bench/bench.js";
-import { loadBenchFile } from "../../coordinator/bench/bench-file.js";
-import { expandMatrix } from "../../coordinator/bench/matrix.js";
-import { familiesOf, loadWorkload, selectPrompts } from "../../coordinator/bench/workload.js";
-import { loadGateFile } from "../../coordinator/gates/gate-file.js";
-import { describeSuite } from "../../coordinator/gates/suite.js";
+import { describeBench } from "../../lab/bench/bench.js";
+import { loadBenchFile } from "../../lab/bench/bench-file.js";
+import { expandMatrix } from "../../lab/bench/matrix.js";
+import { familiesOf, loadWorkload, selectPrompts } from "../../lab/common/workload.js";
+import { loadGateFile } from "../../lab/gates/gate-file.js";
+import { describeSuite } from "../../lab/gates/suite.js";
 import { fileOf } from "./helpers.js";
 
 const bench = async (text) =>

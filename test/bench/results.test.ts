@@ -1,13 +1,13 @@
 import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { timingOf } from "../../coordinator/bench/jobs/timing.js";
-import { planJobs } from "../../coordinator/bench/plan.js";
-import { formatCsv } from "../../coordinator/bench/results/csv.js";
-import { ResultsFile, readResults } from "../../coordinator/bench/results/file.js";
-import { estimateMean, estimateRatio } from "../../coordinator/bench/results/statistics.js";
-import { summarise } from "../../coordinator/bench/results/summary.js";
-import { runSideBySide } from "../../coordinator/bench/schedule.js";
+import { estimateMean, estimateRatio } from "../../core/statistics.js";
+import { timingOf } from "../../lab/bench/jobs/timing.js";
+import { planJobs } from "../../lab/bench/plan.js";
+import { formatCsv } from "../../lab/bench/results/csv.js";
+import { ResultsFile, readResults } from "../../lab/bench/results/file.js";
+import { summarise } from "../../lab/bench/results/summary.js";
+import { runSideBySide } from "../../lab/bench/schedule.js";
 import { fileOf, jsonLines, repeatsAt, runRecord } from "./helpers.js";
 
 test("a file cut off anywhere in a line keeps its whole records, and takes more", async () => {

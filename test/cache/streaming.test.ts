@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { hitRate, usageSince } from "../../coordinator/inference/usage.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { readLayout } from "../../models/read-layout.js";
 import { relievePressure } from "../../native/memory-pressure.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";

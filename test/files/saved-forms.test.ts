@@ -2,11 +2,11 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { loadWorkload } from "../../coordinator/bench/workload.js";
 import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/config.js";
-import { documentsOf, openCorpora } from "../../coordinator/quality/corpus.js";
-import { loadTasks } from "../../coordinator/quality/tasks.js";
 import { jsonRecordsIn } from "../../core/json-records.js";
+import { loadWorkload } from "../../lab/common/workload.js";
+import { documentsOf, openCorpora } from "../../lab/quality/corpus.js";
+import { loadTasks } from "../../lab/quality/tasks.js";
 import { scratchDir } from "../support/scratch.js";
 
 function saved(name, content) {

@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { parseJob } from "../../coordinator/bench/jobs/parse-job.js";
-import { loadWorkload } from "../../coordinator/bench/workload.js";
 import { matchesPatterns } from "../../coordinator/cluster/ssh-pattern.js";
-import { parseJsonLines } from "../../coordinator/traces/formats/json-lines.js";
 import { parseDuration } from "../../core/units.js";
+import { parseJob } from "../../lab/bench/jobs/parse-job.js";
+import { loadWorkload } from "../../lab/common/workload.js";
+import { parseJsonLines } from "../../lab/traces/formats/json-lines.js";
 import { generatedModel } from "../support/generated-models.js";
 import { logitsOf } from "../support/logits.js";
 import { newFile } from "./files.js";

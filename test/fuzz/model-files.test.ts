@@ -1,8 +1,8 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { importFolder, planFolder } from "../../coordinator/models/import-folder.js";
-import { layoutFromParts } from "../../coordinator/models/read-layout.js";
+import { importFolder, planFolder } from "../../models/import-folder.js";
+import { layoutFromParts } from "../../models/read-layout.js";
 import { copyOf } from "../import/checkpoints.js";
 import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";

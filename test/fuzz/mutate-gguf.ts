@@ -1,5 +1,5 @@
-import { encodeHeader } from "../../coordinator/models/gguf/encode-header.js";
-import { readHeader } from "../../coordinator/models/gguf/reader.js";
+import { encodeHeader } from "../../models/gguf/encode-header.js";
+import { readHeader } from "../../models/gguf/reader.js";
 import { mutateBytes, mutateFields } from "./mutate.js";
 
 /** A file of `bytes` that starts with `header`. The rest reads as zeros. */

@@ -1,8 +1,8 @@
 import { copyFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { JOB_VERSION } from "../../coordinator/bench/jobs/job.js";
 import { createAuthority, issueCertificate } from "../../deploy/keys-certificates.js";
+import { JOB_VERSION } from "../../lab/bench/jobs/job.js";
 import { addon } from "../../native/addon.js";
 import { BenchService, NodeService, StoreService } from "../../proto/services.js";
 import { generatedModel } from "../support/generated-models.js";

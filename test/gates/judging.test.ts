@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { formatJunit } from "../../coordinator/gates/junit.js";
-import { cacheGate, memoryGate, metricGate, scalingGate } from "../../coordinator/gates/measured-gates.js";
-import { judgeGreedy, judgeNumerical } from "../../coordinator/gates/output-gates.js";
+import { formatJunit } from "../../lab/gates/junit.js";
+import { cacheGate, memoryGate, metricGate, scalingGate } from "../../lab/gates/measured-gates.js";
+import { judgeGreedy, judgeNumerical } from "../../lab/gates/output-gates.js";
 import { nodeRecord, repeatsAt, runRecord } from "../bench/helpers.js";
 
 const runsOf = (now, baseline = {}) => ({ now: (arm) => now[arm] ?? [], baseline: (arm) => baseline[arm] ?? [] });

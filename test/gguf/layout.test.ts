@@ -1,12 +1,12 @@
 import { copyFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { architectureMetadata } from "../../coordinator/models/generated/random-model.js";
-import { meta } from "../../coordinator/models/gguf/metadata.js";
-import { readHeader } from "../../coordinator/models/gguf/reader.js";
-import { fileSource } from "../../coordinator/models/gguf/source.js";
-import { partPaths } from "../../coordinator/models/gguf/split.js";
-import { layoutFromParts, layoutFromTensors, readLayout } from "../../coordinator/models/read-layout.js";
+import { architectureMetadata } from "../../models/generated/random-model.js";
+import { meta } from "../../models/gguf/metadata.js";
+import { readHeader } from "../../models/gguf/reader.js";
+import { fileSource } from "../../models/gguf/source.js";
+import { partPaths } from "../../models/gguf/split.js";
+import { layoutFromParts, layoutFromTensors, readLayout } from "../../models/read-layout.js";
 import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";
 

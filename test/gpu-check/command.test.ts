@@ -2,9 +2,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { homedir, hostname, userInfo } from "node:os";
 import { expect, test } from "vitest";
 import { formatGpuReport } from "../../cli/gpu-report.js";
-import { checkGpu } from "../../coordinator/gpu-check/check.js";
-import { anonymise } from "../../coordinator/gpu-check/machine.js";
 import { titanHome, titanVersion } from "../../core/paths.js";
+import { checkGpu } from "../../lab/gpu-check/check.js";
+import { anonymise } from "../../lab/gpu-check/machine.js";
 import { startTitan, titan } from "../support/cli.js";
 import { until } from "../support/network/tools.js";
 

@@ -2,8 +2,8 @@ import { readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSyn
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { importFolder } from "../../coordinator/models/import-folder.js";
 import { TitanError } from "../../core/errors.js";
+import { importFolder } from "../../models/import-folder.js";
 import { titan } from "../support/cli.js";
 import { scratchDir } from "../support/scratch.js";
 import { copyOf, editJson, editWeights, fixture, readJson } from "./checkpoints.js";

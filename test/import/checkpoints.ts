@@ -1,9 +1,9 @@
 import { cpSync, readdirSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { readHeader } from "../../coordinator/models/gguf/reader.js";
-import { fileSource } from "../../coordinator/models/gguf/source.js";
-import { importFolder } from "../../coordinator/models/import-folder.js";
 import { packageRoot } from "../../core/paths.js";
+import { readHeader } from "../../models/gguf/reader.js";
+import { fileSource } from "../../models/gguf/source.js";
+import { importFolder } from "../../models/import-folder.js";
 import { scratchDir } from "../support/scratch.js";
 
 /** A path among the checkpoints that test/fixtures/import/make.py saved. */

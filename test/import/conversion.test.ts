@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { ggmlType } from "../../coordinator/models/gguf/ggml-types.js";
-import { IMPORT_TYPES } from "../../coordinator/models/import/weight-types.js";
-import { peekLayout } from "../../coordinator/models/peek.js";
+import { ggmlType } from "../../models/gguf/ggml-types.js";
+import { IMPORT_TYPES } from "../../models/import/weight-types.js";
+import { peekLayout } from "../../models/peek.js";
 import { titan } from "../support/cli.js";
 import { scratchDir } from "../support/scratch.js";
 import { copyOf, editJson, editWeights, fixture, imported, readJson } from "./checkpoints.js";

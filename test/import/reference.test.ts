@@ -2,7 +2,7 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { withProbe } from "../../coordinator/inference/model-file.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { readLayout } from "../../models/read-layout.js";
 import { allLogits, logitsOf, withLoaded } from "../support/logits.js";
 import { REAL_MODEL, realModel } from "../support/real-model.js";
 import { copyOf, editJson, FIXTURES, fixture, imported, readJson } from "./checkpoints.js";

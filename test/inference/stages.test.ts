@@ -1,10 +1,10 @@
 import { describe, expect, test } from "vitest";
 import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { usageSince } from "../../coordinator/inference/usage.js";
-import { meta } from "../../coordinator/models/gguf/metadata.js";
-import { readHeader } from "../../coordinator/models/gguf/reader.js";
-import { fileSource } from "../../coordinator/models/gguf/source.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { meta } from "../../models/gguf/metadata.js";
+import { readHeader } from "../../models/gguf/reader.js";
+import { fileSource } from "../../models/gguf/source.js";
+import { readLayout } from "../../models/read-layout.js";
 import { titan } from "../support/cli.js";
 import { architectureModel, MOE_ARCHITECTURES, VOCABULARY } from "../support/every-architecture.js";
 import { generatedModel } from "../support/generated-models.js";

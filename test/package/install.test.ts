@@ -60,9 +60,17 @@ describe.skipIf(!hasRegistry)("the packed file", { timeout: DEADLINE_MS }, () =>
   });
 
   test("holds every file that is read at run time", () => {
-    const data = ["proto/titan", "coordinator", "deploy", "worker", "core", "corpora", "workloads"].flatMap((folder) =>
-      readdirSync(join(source, folder), { recursive: true }).map((file) => join(folder, file)),
-    );
+    const data = [
+      "proto/titan",
+      "models",
+      "coordinator",
+      "lab",
+      "deploy",
+      "worker",
+      "core",
+      "corpora",
+      "workloads",
+    ].flatMap((folder) => readdirSync(join(source, folder), { recursive: true }).map((file) => join(folder, file)));
     expect(data.filter((file) => /\.(?!ts$|DS_Store$)\w+$/.test(file) && !files.includes(file))).toEqual([]);
   });
 

@@ -2,11 +2,11 @@ import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
 import { startLocalWorkers } from "../../coordinator/cluster/local-workers.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
 import { ASSUMED_RATES } from "../../coordinator/placement/facts.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { formatPlanFile } from "../../coordinator/placement/plan-file.js";
 import { titanHome } from "../../core/paths.js";
+import { readLayout } from "../../models/read-layout.js";
 import { generatedModel } from "../support/generated-models.js";
 
 let layout;

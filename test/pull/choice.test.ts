@@ -1,11 +1,11 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
-import { listModels, nameOf } from "../../coordinator/models/catalog.js";
-import { peekLayout } from "../../coordinator/models/peek.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
-import { resolveModel } from "../../coordinator/models/resolve.js";
 import { formatBytes } from "../../core/units.js";
+import { listModels, nameOf } from "../../models/catalog.js";
+import { peekLayout } from "../../models/peek.js";
+import { readLayout } from "../../models/read-layout.js";
+import { resolveModel } from "../../models/resolve.js";
 import { fixture, imported, readJson } from "../import/checkpoints.js";
 import { startTitan, titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";

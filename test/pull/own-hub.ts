@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { afterEach, beforeEach, vi } from "vitest";
-import { pathOf } from "../../coordinator/models/catalog.js";
-import { locateModel } from "../../coordinator/models/locate.js";
-import { type Fetchable, prepareModel } from "../../coordinator/models/resolve.js";
+import { pathOf } from "../../models/catalog.js";
+import { locateModel } from "../../models/locate.js";
+import { type Fetchable, prepareModel } from "../../models/resolve.js";
 import { generatedModel } from "../support/generated-models.js";
 import { startMockHub } from "../support/mock-hub.js";
 import { scratchDir } from "../support/scratch.js";

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
-import { drawChart } from "../../coordinator/report/charts.js";
+import { drawChart } from "../../lab/report/charts.js";
 import { fileOf, jsonLines, nodeRecord, repeatsAt, runRecord, stamp } from "../bench/helpers.js";
 import { browserPath, launchBrowser, NO_BROWSER, openPage, PHONE } from "../support/browser.js";
 import { titan } from "../support/cli.js";

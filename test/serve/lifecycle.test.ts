@@ -5,7 +5,7 @@ import { createApp } from "../../coordinator/api/http/app.js";
 import { ApiServer } from "../../coordinator/api/server.js";
 import { Service } from "../../coordinator/api/service.js";
 import { loadModel } from "../../coordinator/inference/load.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { readLayout } from "../../models/read-layout.js";
 import { generatedModel } from "../support/generated-models.js";
 import { startServer, until } from "./server.js";
 

@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { loadModel } from "../../coordinator/inference/load.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
 import { Pacer } from "../../coordinator/scheduling/pacer.js";
 import { Scheduler } from "../../coordinator/scheduling/scheduler.js";
+import { readLayout } from "../../models/read-layout.js";
 import { generatedModel } from "../support/generated-models.js";
 
 const promptOf = (seed, length) => Array.from({ length }, (_, at) => 3 + ((seed * 131 + at * at * 7 + at) % 256));

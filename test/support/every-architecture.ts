@@ -1,6 +1,6 @@
-import { architectureMetadata, randomModel } from "../../coordinator/models/generated/random-model.js";
-import { ggmlType } from "../../coordinator/models/gguf/ggml-types.js";
-import { meta } from "../../coordinator/models/gguf/metadata.js";
+import { architectureMetadata, randomModel } from "../../models/generated/random-model.js";
+import { ggmlType } from "../../models/gguf/ggml-types.js";
+import { meta } from "../../models/gguf/metadata.js";
 import { ARCHITECTURE_KEYS, COMMON_KEYS, optionalTensors } from "./generated/architectures.js";
 import { listTensors } from "./generated/list-tensors.js";
 import { cacheDir } from "./scratch.js";

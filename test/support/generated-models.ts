@@ -1,4 +1,4 @@
-import { type Form, generateModel, type ModelOptions } from "../../coordinator/models/generated/generate.js";
+import { type Form, generateModel, type ModelOptions } from "../../models/generated/generate.js";
 import { cacheDir } from "./scratch.js";
 
 export {
@@ -6,8 +6,8 @@ export {
   MOE_FORMS,
   type ModelOptions,
   QWEN3_30B_SHAPE,
-} from "../../coordinator/models/generated/generate.js";
-export { WEIGHT_TYPES } from "../../coordinator/models/generated/random-blocks.js";
+} from "../../models/generated/generate.js";
+export { WEIGHT_TYPES } from "../../models/generated/random-blocks.js";
 
 /** The path of a cached model. Give a `folder` for a huge one, or for one that the test will change. */
 export function generatedModel(form: Form, options: ModelOptions = {}): Promise<string> {

@@ -2,7 +2,7 @@ import { loadModel } from "../../coordinator/inference/load.js";
 import { forcedLogits, klDivergence } from "../../coordinator/inference/logits.js";
 import { withProbe } from "../../coordinator/inference/model-file.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { readLayout } from "../../models/read-layout.js";
 
 export const NO_WORKERS = { workers: [], absent: [], close: async () => {} };
 

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { afterAll, beforeAll } from "vitest";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
 import { minimumArenaBytes } from "../../coordinator/placement/minimum-arena.js";
+import { readLayout } from "../../models/read-layout.js";
 
 export { variedTokens } from "./varied-tokens.js";
 

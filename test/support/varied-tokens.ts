@@ -1,1 +1,1 @@
-export { variedTokens } from "../../coordinator/models/generated/random.js";
+export { variedTokens } from "../../models/generated/random.js";

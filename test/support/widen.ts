@@ -1,9 +1,9 @@
-import { halfBits, halfValue } from "../../coordinator/models/generated/half.js";
-import { ggmlType, tensorBytes } from "../../coordinator/models/gguf/ggml-types.js";
-import { readHeader } from "../../coordinator/models/gguf/reader.js";
-import { fileSource } from "../../coordinator/models/gguf/source.js";
-import { writeGguf } from "../../coordinator/models/gguf/writer.js";
 import { MiB } from "../../core/units.js";
+import { halfBits, halfValue } from "../../models/generated/half.js";
+import { ggmlType, tensorBytes } from "../../models/gguf/ggml-types.js";
+import { readHeader } from "../../models/gguf/reader.js";
+import { fileSource } from "../../models/gguf/source.js";
+import { writeGguf } from "../../models/gguf/writer.js";
 
 const COPY_BYTES = 8 * MiB;
 

@@ -1,8 +1,8 @@
 import { closeSync, openSync, readdirSync, readFileSync, readSync, writeFileSync, writeSync } from "node:fs";
 import { basename, join } from "node:path";
 import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
-import { expertHashes, sharePieces } from "../../coordinator/cluster/expert-hashes.js";
 import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
+import { expertHashes, sharePieces } from "../../models/hashes/expert-hashes.js";
 import { padded } from "../../proto/record.js";
 import { scratchDir } from "../support/scratch.js";
 

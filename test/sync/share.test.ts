@@ -1,11 +1,11 @@
 import { readdirSync, readFileSync, rmSync, statSync, truncateSync, utimesSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
-import { expertHashes } from "../../coordinator/cluster/expert-hashes.js";
 import { syncShare } from "../../coordinator/cluster/sync.js";
 import { syncModel } from "../../coordinator/cluster/sync-model.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { expertHashes } from "../../models/hashes/expert-hashes.js";
+import { readLayout } from "../../models/read-layout.js";
 import { StoreService } from "../../proto/services.js";
 import { ExpertStore } from "../../worker/store/expert-store.js";
 import { generatedModel } from "../support/generated-models.js";

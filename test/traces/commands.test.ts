@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
-import { reportSections } from "../../coordinator/traces/report.js";
+import { reportSections } from "../../lab/traces/report.js";
 import { titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";

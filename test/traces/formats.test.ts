@@ -1,12 +1,12 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { readTraces } from "../../coordinator/traces/read-traces.js";
-import { select } from "../../coordinator/traces/select.js";
-import { simulate } from "../../coordinator/traces/simulate.js";
-import { traceStats } from "../../coordinator/traces/stats.js";
 import { packageRoot } from "../../core/paths.js";
 import { MiB } from "../../core/units.js";
+import { readTraces } from "../../lab/traces/read-traces.js";
+import { select } from "../../lab/traces/select.js";
+import { simulate } from "../../lab/traces/simulate.js";
+import { traceStats } from "../../lab/traces/stats.js";
 import { scratchDir } from "../support/scratch.js";
 import { withNumpy } from "./numpy.js";
 import { promptOf, saved, skewedTrace, traceOf } from "./synthetic.js";

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { simulate } from "../../coordinator/traces/simulate.js";
-import { parseStorage } from "../../coordinator/traces/speeds.js";
+import { simulate } from "../../lab/traces/simulate.js";
+import { parseStorage } from "../../lab/traces/speeds.js";
 import { promptOf, skewedTrace, traceOf } from "./synthetic.js";
 
 const EXPERT_BYTES = 1000;

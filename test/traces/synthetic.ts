@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { writeIndex } from "../../coordinator/traces/formats/index-file.js";
-import { writeNpzPrompt } from "../../coordinator/traces/formats/npz-prompt.js";
+import { writeIndex } from "../../lab/traces/formats/index-file.js";
+import { writeNpzPrompt } from "../../lab/traces/formats/npz-prompt.js";
 import { JOINS_BATCH } from "../../native/simulator.js";
 import { seededRandom } from "../support/generated/random.js";
 import { scratchDir } from "../support/scratch.js";

@@ -1,8 +1,8 @@
 import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { loadProfile } from "../../coordinator/tune/profile.js";
-import { reportSections } from "../../coordinator/tune/report.js";
+import { loadProfile } from "../../lab/tune/profile.js";
+import { reportSections } from "../../lab/tune/report.js";
 import { startTitan, titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";

@@ -1,13 +1,13 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { overlay } from "../../cli/settings.js";
-import { confirm } from "../../coordinator/tune/confirm.js";
-import { dominates, PRESETS, paretoSet, pickBy } from "../../coordinator/tune/pareto.js";
-import { placingOf, prune } from "../../coordinator/tune/prune.js";
-import { hasPassed, objectivesOf, search } from "../../coordinator/tune/search.js";
-import { biasOf, keyOf, nameOf } from "../../coordinator/tune/settings.js";
-import { coveredMs } from "../../coordinator/tune/speed.js";
-import { candidatesOf, usualSweep } from "../../coordinator/tune/sweep.js";
+import { confirm } from "../../lab/tune/confirm.js";
+import { dominates, PRESETS, paretoSet, pickBy } from "../../lab/tune/pareto.js";
+import { placingOf, prune } from "../../lab/tune/prune.js";
+import { hasPassed, objectivesOf, search } from "../../lab/tune/search.js";
+import { biasOf, keyOf, nameOf } from "../../lab/tune/settings.js";
+import { coveredMs } from "../../lab/tune/speed.js";
+import { candidatesOf, usualSweep } from "../../lab/tune/sweep.js";
 
 const same = (item) => item;
 const point = (latency_ms, throughput_tps, memory_bytes, kl_mean) => ({

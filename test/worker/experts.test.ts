@@ -1,11 +1,11 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
-import { expertHashes } from "../../coordinator/cluster/expert-hashes.js";
 import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
 import { syncShare } from "../../coordinator/cluster/sync.js";
 import { ExpertCall } from "../../coordinator/inference/expert-call.js";
 import { cacheSettings } from "../../coordinator/inference/options.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { expertHashes } from "../../models/hashes/expert-hashes.js";
+import { readLayout } from "../../models/read-layout.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { PROTOCOL } from "../../proto/version.js";
 import { generatedModel } from "../support/generated-models.js";

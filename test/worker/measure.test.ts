@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { measureLocal, measureWorker } from "../../coordinator/cluster/measure.js";
 import { measureLink } from "../../coordinator/cluster/measure-link.js";
-import { readLayout } from "../../coordinator/models/read-layout.js";
+import { measureLocal, measureWorker } from "../../coordinator/placement/measure.js";
+import { readLayout } from "../../models/read-layout.js";
 import { computeRate } from "../../native/compute-rate.js";
 import { generatedModel } from "../support/generated-models.js";
 

@@ -2,8 +2,8 @@
 import { on } from "node:events";
 import { type ErrorCode, toTitanError } from "../../../core/errors.js";
 import { GiB } from "../../../core/units.js";
+import type { ModelLayout } from "../../../models/layout.js";
 import { withProbe } from "../../inference/model-file.js";
-import type { ModelLayout } from "../../models/layout.js";
 import { type PrepareSettings, prepare } from "./prepare.js";
 import type { Prepared } from "./task.js";
 

@@ -2,9 +2,9 @@ import { once } from "node:events";
 import type { ClientDuplexStream } from "@grpc/grpc-js";
 import { TitanError } from "../../../core/errors.js";
 import { formatDuration, KiB } from "../../../core/units.js";
+import type { ModelReader } from "../../../models/hashes/model-reader.js";
+import type { HashedPiece } from "../../../models/hashes/piece-hashes.js";
 import { fromStatus } from "../../../proto/calls.js";
-import type { ModelReader } from "./model-reader.js";
-import type { HashedPiece } from "./piece-hashes.js";
 import type { Throttle } from "./throttle.js";
 
 const CHUNK_BYTES = 512 * KiB;

@@ -1,11 +1,11 @@
 import { resolve } from "node:path";
 import { TitanError, toTitanError } from "../../../core/errors.js";
 import { expandHome } from "../../../core/paths.js";
+import { readHeader } from "../../../models/gguf/reader.js";
+import { fileSource } from "../../../models/gguf/source.js";
+import { partCount, partPaths } from "../../../models/gguf/split.js";
 import { addon } from "../../../native/addon.js";
 import type { ContextOptions, ModelOptions, Probe } from "../../../native/engine.js";
-import { readHeader } from "../../models/gguf/reader.js";
-import { fileSource } from "../../models/gguf/source.js";
-import { partCount, partPaths } from "../../models/gguf/split.js";
 import type { LoadOptions } from "../options.js";
 
 /** Models of one family pad their vocabularies to different sizes. */

@@ -1,6 +1,6 @@
+import type { ModelLayout } from "../../../models/layout.js";
+import { ModelOutline } from "../../../models/outline.js";
 import type { Cuts } from "../../../native/stage.js";
-import type { ModelLayout } from "../../models/layout.js";
-import { ModelOutline } from "../../models/outline.js";
 import { withProbe } from "../model-file.js";
 
 /** Where the model can be cut into stages, read off llama.cpp's own graph. */

@@ -1,10 +1,10 @@
+import { ModelReader } from "../../../models/hashes/model-reader.js";
+import { hashPieces } from "../../../models/hashes/piece-hashes.js";
+import { tensorPieces } from "../../../models/hashes/pieces.js";
+import { layersIn, type Matrix } from "../../../models/layout.js";
+import type { BlockRange, ModelOutline } from "../../../models/outline.js";
 import type { RouterMatrix } from "../../../proto/generated/titan/v1/RouterMatrix.js";
 import type { Stage } from "../../../proto/generated/titan/v1/Stage.js";
-import { ModelReader } from "../../cluster/transfer/model-reader.js";
-import { hashPieces } from "../../cluster/transfer/piece-hashes.js";
-import { tensorPieces } from "../../cluster/transfer/pieces.js";
-import { layersIn, type Matrix } from "../../models/layout.js";
-import type { BlockRange, ModelOutline } from "../../models/outline.js";
 import { sum } from "../../placement/facts.js";
 import type { LoadPlan } from "../load-plan.js";
 

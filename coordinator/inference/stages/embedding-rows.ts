@@ -1,8 +1,8 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { TitanError } from "../../../core/errors.js";
+import type { ModelLayout } from "../../../models/layout.js";
+import type { FileTensor } from "../../../models/outline.js";
 import type { StageInput } from "../../../native/stage.js";
-import type { ModelLayout } from "../../models/layout.js";
-import type { FileTensor } from "../../models/outline.js";
 
 /** Reads tokens' rows of the embedding tables, so that no worker has to hold those. */
 export class EmbeddingRows {

@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { TitanError } from "../../../core/errors.js";
+import { tensorPieces } from "../../../models/hashes/pieces.js";
+import type { BlockRange, FileTensor, ModelOutline } from "../../../models/outline.js";
 import type { StepEntry } from "../../../native/engine.js";
 import type { SequenceChange, StepManner } from "../../../native/stage.js";
 import type { Reply__Output as Reply } from "../../../proto/generated/titan/v1/Reply.js";
 import type { WorkerHandle } from "../../cluster/connect.js";
-import { tensorPieces } from "../../cluster/transfer/pieces.js";
-import type { BlockRange, FileTensor, ModelOutline } from "../../models/outline.js";
 import { ExpertLink } from "../expert-link.js";
 import type { LoadPlan } from "../load-plan.js";
 import { openShare } from "../worker-shares.js";

@@ -1,8 +1,8 @@
+import { layersIn } from "../../../models/layout.js";
 import { addon } from "../../../native/addon.js";
 import type { Engine, StepEntry } from "../../../native/engine.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
 import { applyChange, type SequenceChange, type StageRange, type StepManner } from "../../../native/stage.js";
-import { layersIn } from "../../models/layout.js";
 import { layerBytes, sum } from "../../placement/facts.js";
 import { minimumArenaBytes } from "../../placement/minimum-arena.js";
 import type { LoadPlan } from "../load-plan.js";

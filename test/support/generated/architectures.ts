@@ -1,4 +1,4 @@
-import { meta } from "../../../coordinator/models/gguf/metadata.js";
+import { meta } from "../../../models/gguf/metadata.js";
 
 const [LAYERS, WIDTH, HEADS, HEAD, HIDDEN] = [4, 128, 2, 64, 96];
 

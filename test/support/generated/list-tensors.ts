@@ -5,7 +5,7 @@ import { rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { writeGguf } from "../../../coordinator/models/gguf/writer.js";
+import { writeGguf } from "../../../models/gguf/writer.js";
 import { llamaSource } from "../../../native/build-tools/llama.js";
 import { ENGINE_BUILD, runtimeDir } from "../../../native/locations.js";
 import { cacheDir } from "../scratch.js";

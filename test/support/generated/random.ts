@@ -1,1 +1,1 @@
-export { seededRandom } from "../../../coordinator/models/generated/random.js";
+export { seededRandom } from "../../../models/generated/random.js";

@@ -1,0 +1,29 @@
+// Seeded faults on the test network, as root: npx tsx benchmarks/faults.ts [COUNT] [FIRST_SEED] [PLACEMENT]
+import { KINDS, runFaults } from "../test/support/faults/driver.js";
+import { median } from "./support/rounds.js";
+
+const [count = 200, first = 0] = process.argv.slice(2, 4).map(Number);
+const outcomes = [];
+const seeds = Array.from({ length: count }, (_, at) => first + at);
+for await (const outcome of runFaults(seeds, process.argv[4])) {
+  console.error(`${(performance.now() / 1000).toFixed(1)} s`, JSON.stringify(outcome));
+  outcomes.push(outcome);
+}
+
+// In a load, the figure is the whole load's time.
+const pauses = (kind, inLoad) => {
+  const times = outcomes
+    .filter((one) => one.kind === kind && (one.phase === "load") === inLoad)
+    .map((one) => one.pauseMs);
+  return `${median(times).toFixed(0)} / ${Math.max(...times).toFixed(0)}`;
+};
+const row = (kind) => ({
+  "longest step, ms (median / most)": pauses(kind, false),
+  "load, ms (median / most)": pauses(kind, true),
+});
+console.table(Object.fromEntries(KINDS.map((kind) => [kind, row(kind)])));
+const wrong = outcomes.filter(({ right }) => !right);
+console.log(
+  `${outcomes.length} faults, ${outcomes.filter(({ victims }) => victims.length > 1).length} of all workers at once; ${wrong.length} gave wrong tokens`,
+);
+process.exitCode = wrong.length > 0 ? 1 : 0;

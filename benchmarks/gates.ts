@@ -1,0 +1,32 @@
+// The built-in suite on three hosts of the test network, and then a job led by each host at the same time. As root:
+// npx tsx benchmarks/gates.ts FOLDER [suite|leaders|both] [MODEL]
+import { resolve } from "node:path";
+import { createNetwork } from "../test/support/network/network.js";
+import { realModel } from "../test/support/real-model.js";
+
+const [folder = ".", part = "both", model = await realModel("q4_0")] = process.argv.slice(2);
+const network = await createNetwork({ hosts: 3, link: true });
+const { coordinator, hosts } = network;
+
+async function timed(args) {
+  const startMs = performance.now();
+  const { child, done } = coordinator.startTitan(args, { timeoutMs: 600_000 });
+  child.stderr.pipe(process.stderr);
+  const { code, stdout } = await done;
+  console.log(`${stdout}titan ${args[0]}: exit ${code} after ${((performance.now() - startMs) / 1000).toFixed(0)} s\n`);
+}
+
+try {
+  await coordinator.titan(["init", ...hosts.map(({ name }) => name)]);
+  // The four nodes share this machine's cores, and more threads would spin against each other.
+  const oneThread = ["--backend", "cpu", "--threads", 1];
+  for (const host of hosts) await host.startWorker({ args: oneThread, timeoutMs: 900_000 });
+  if (part !== "leaders") await timed(["gate", model, ...oneThread, "-o", resolve(folder, "suite.jsonl")]);
+  if (part !== "suite") {
+    await timed(["deploy", model, "--full", "--placement", "local"]);
+    const matrix = ["--vary", "leader=workers", "--prompts", 2, "-n", 32];
+    await timed(["bench", model, ...matrix, "-o", resolve(folder, "leaders.jsonl")]);
+  }
+} finally {
+  await network.down();
+}

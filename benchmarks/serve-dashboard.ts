@@ -1,0 +1,54 @@
+// What an open dashboard costs in decode speed: npx tsx benchmarks/serve-dashboard.ts [ROUNDS]
+import { startServer } from "../test/serve/server.js";
+import { launchBrowser, openPage } from "../test/support/browser.js";
+import { realModel } from "../test/support/real-model.js";
+import { interleave, median, ratios, spread } from "./support/rounds.js";
+import { totalRate } from "./support/total-rate.js";
+
+const [rounds = 40] = process.argv.slice(2).map(Number);
+/** Over a second, so that each open round holds a poll. */
+const TOKENS = 48;
+const flags = ["--local-workers", 1, "--placement", "striped", "--ctx", 4096];
+const server = await startServer(await realModel("q4_0"), flags, { cwd: process.cwd() });
+const browser = await launchBrowser();
+const devTools = await browser.newBrowserCDPSession();
+const { page } = await openPage(browser, server.url);
+// With a route in place, Playwright would handle each of the page's requests in this process.
+await page.unrouteAll();
+
+async function browserCpuMs() {
+  const { processInfo } = await devTools.send("SystemInfo.getProcessInfo");
+  return 1000 * processInfo.reduce((sum, { cpuTime }) => sum + cpuTime, 0);
+}
+
+/** A hidden page does nothing, and showing it again has none of the one-off cost of a load. */
+async function decode(hidden) {
+  await page.evaluate(`Object.defineProperty(document, "hidden", { value: ${hidden}, configurable: true }) && 0`);
+  const before = await browserCpuMs();
+  const rate = await totalRate(server, 1, TOKENS);
+  return { rate, cpuMs: (await browserCpuMs()) - before, seconds: TOKENS / rate };
+}
+
+async function pollMs() {
+  const startMs = performance.now();
+  for (const path of ["/status", "/status/experts"]) await (await server.get(path)).arrayBuffer();
+  return performance.now() - startMs;
+}
+
+await totalRate(server, 1, 3 * TOKENS);
+const { closed, open } = await interleave({ closed: () => decode(true), open: () => decode(false) }, rounds);
+const { polls } = await interleave({ polls: pollMs }, 200);
+const sum = (results, name) => results.reduce((total, result) => total + result[name], 0);
+for (const [name, results] of Object.entries({ closed, open })) {
+  const cpu = (sum(results, "cpuMs") / sum(results, "seconds")).toFixed(1);
+  console.log(`${name}: ${spread(results.map(({ rate }) => rate))} tok/s; the browser takes ${cpu} ms of CPU a second`);
+}
+const costs = ratios(open, closed, ({ rate }) => rate).map((ratio) => 100 * (1 - ratio));
+const mean = costs.reduce((total, cost) => total + cost) / rounds;
+const error = Math.hypot(...costs.map((cost) => cost - mean)) / Math.sqrt(rounds * (rounds - 1));
+console.log(
+  `cost in %: median ${spread(costs, 1)}, mean ${mean.toFixed(1)} ± ${(2 * error).toFixed(1)} (two standard errors)`,
+);
+console.log(`one second's requests take ${median(polls).toFixed(2)} ms, in the server and the client together`);
+await browser.close();
+await server.stop();

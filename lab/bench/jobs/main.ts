@@ -1,0 +1,68 @@
+// The process of one job: see core/job-process.ts.
+
+import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import type { LoadOptions } from "../../../coordinator/inference/options.js";
+import { TitanError, toTitanError } from "../../../core/errors.js";
+import { budgetBytes, formatBytes } from "../../../core/units.js";
+import type { ModelLayout } from "../../../models/layout.js";
+import { readLayout } from "../../../models/read-layout.js";
+import { formatKeyFile, type KeyFile, keyPath } from "../../../proto/key-files.js";
+import type { JobEvent } from "./job.js";
+import { parseJob } from "./parse-job.js";
+import { runJob } from "./run-job.js";
+
+function emit(event: JobEvent): void {
+  process.stdout.write(`${JSON.stringify(event)}\n`);
+}
+
+let keysFolder: string | undefined;
+
+function useKeys(keys: KeyFile): void {
+  keysFolder = mkdtempSync(join(tmpdir(), "titan-job-"));
+  process.env.TITAN_KEYS = keysFolder;
+  writeFileSync(keyPath("coordinator"), formatKeyFile(keys), { mode: 0o600 });
+}
+
+function removeKeys(): void {
+  if (keysFolder) rmSync(keysFolder, { recursive: true, force: true });
+}
+
+/** A worker that was given a limit for experts keeps to it as a leader too. */
+function withinLimit(options: LoadOptions, layout: ModelLayout, limitBytes: number): LoadOptions {
+  const { capacity, memory = { kind: "auto" } } = options;
+  if (limitBytes >= layout.expertBytes) return options;
+  const slotBytes = layout.layers.reduce((sum, layer) => sum + (capacity ?? 0) * layer.bytesPerExpert, 0);
+  const askedBytes = capacity === undefined ? budgetBytes(memory, layout.expertBytes, limitBytes) : slotBytes;
+  if (askedBytes <= limitBytes)
+    return capacity === undefined ? { ...options, memory: { kind: "bytes", bytes: askedBytes } } : options;
+  throw new TitanError(
+    "over_budget",
+    `the leader gives experts ${formatBytes(limitBytes)}, not ${formatBytes(askedBytes)}`,
+    {
+      hint: "Lower the arm's memory or capacity, or raise that worker's.",
+    },
+  );
+}
+
+const [modelPath = "", limit] = process.argv.slice(2);
+const input = createInterface(process.stdin);
+// Nobody wants the results any more, and an orderly exit would wait for the engine's thread.
+input.on("close", () => {
+  removeKeys();
+  process.kill(process.pid, "SIGKILL");
+});
+try {
+  const job = parseJob((await once(input, "line"))[0]);
+  if (job.keys) useKeys(job.keys);
+  const layout = await readLayout(modelPath);
+  await runJob(layout, { ...job, options: withinLimit(job.options, layout, Number(limit)) }, emit);
+} catch (thrown) {
+  const { code, message, hint } = toTitanError(thrown);
+  emit({ error: { code, message, hint } });
+}
+removeKeys();
+process.stdout.write("", () => process.exit(0));

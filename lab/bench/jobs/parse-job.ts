@@ -1,0 +1,33 @@
+import { z } from "zod";
+import { TitanError } from "../../../core/errors.js";
+import { textOf } from "../../../core/text-of.js";
+import { objectOn } from "../../common/json-lines.js";
+import { JOB_VERSION, type Job } from "./job.js";
+
+const message = z.object({ role: z.string(), content: z.string() });
+const prompt = z.object({ input: z.union([z.string(), z.array(message)]), followUps: z.array(z.string()) });
+const cases = z.array(z.object({ prompts: z.array(prompt).min(1), length: z.int().positive() }));
+
+/** The options are checked where they are used, as those of any load are. */
+const schema = z.object({
+  leader: z.string(),
+  workers: z.array(z.object({ name: z.string(), address: z.string() })),
+  options: z.object({}),
+  seed: z.int(),
+  warmups: cases,
+  cases: cases.min(1),
+});
+
+/** Reads the line that a job's process is given. */
+export function parseJob(line: string): Job {
+  const job = objectOn(line);
+  const hint = "Run `titan up` to give it this version.";
+  if (job && job.version !== JOB_VERSION) {
+    const versions = `version ${JOB_VERSION}, not ${textOf(job.version)}`;
+    throw new TitanError("incompatible", `the leader runs jobs of ${versions}`, { hint });
+  }
+  const issue = schema.safeParse(job).error?.issues[0];
+  if (!issue) return job as unknown as Job;
+  const place = z.core.toDotPath(["job", ...issue.path]);
+  throw new TitanError("invalid_input", `the leader cannot read ${place}: ${issue.message}`, { hint });
+}

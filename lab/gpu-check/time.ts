@@ -1,0 +1,73 @@
+import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
+import { titanHome } from "../../core/paths.js";
+import { percentile } from "../../core/statistics.js";
+import { generateModel } from "../../models/generated/generate.js";
+import { variedTokens } from "../../models/generated/random.js";
+import { onPath } from "./paths.js";
+import type { Speed, Tasks } from "./tasks.js";
+
+const [PROMPT_TOKENS, DECODED_TOKENS] = [512, 64];
+const MAX_ROUNDS = 5;
+/** A slow device gets fewer rounds. */
+const ENOUGH_MS = 20_000;
+
+type Rates = Record<"prefill" | "decode", number>;
+
+/** Tokens a second, with `each` to a step. */
+async function feed(model: LoadedModel, tokens: number[], from: number, each: number): Promise<number> {
+  await model.engine.rollback(0, from);
+  const startMs = performance.now();
+  for (let at = 0; at < tokens.length; at += each) {
+    const outputs = each === 1 || at + each >= tokens.length ? 1 : 0;
+    await model.step([
+      { sequence: 0, position: from + at, tokens: tokens.slice(at, at + each), outputs, sample: false },
+    ]);
+  }
+  return (1000 * tokens.length) / (performance.now() - startMs);
+}
+
+async function ratesOf(model: LoadedModel, tokens: number[]): Promise<Rates> {
+  return {
+    prefill: await feed(model, tokens.slice(0, PROMPT_TOKENS), 0, model.plan.context.chunkTokens),
+    decode: await feed(model, tokens.slice(PROMPT_TOKENS), PROMPT_TOKENS, 1),
+  };
+}
+
+/** The two take turns to go first. A round before those that count compiles the kernels. */
+async function race(stock: LoadedModel, own: LoadedModel, tokens: number[]): Promise<{ stock: Rates; own: Rates }[]> {
+  await own.settle();
+  for (const model of [stock, own]) await ratesOf(model, tokens);
+  const rounds = [];
+  for (const startMs = performance.now(); rounds.length < MAX_ROUNDS && performance.now() - startMs < ENOUGH_MS; ) {
+    const early: Rates | undefined = rounds.length % 2 ? await ratesOf(own, tokens) : undefined;
+    rounds.push({ stock: await ratesOf(stock, tokens), own: early ?? (await ratesOf(own, tokens)) });
+  }
+  return rounds;
+}
+
+/** Times one path beside stock llama.cpp. Only those two are in memory. */
+export async function time({ shape, path, ...options }: Tasks["time"]["ask"]): Promise<Tasks["time"]["answer"]> {
+  const { layers = 4, vocabulary = 320 } = shape;
+  const file = await generateModel("qwen3moe", { ...shape, layers, vocabulary, folder: titanHome() });
+  const tokens = variedTokens(PROMPT_TOKENS + DECODED_TOKENS, vocabulary);
+  const rounds = await onPath(file, "stock", options, (stock) =>
+    onPath(file, path, options, (own) => race(stock, own, tokens)),
+  );
+  const median = (figure: (round: (typeof rounds)[number]) => number): number => percentile(rounds.map(figure), 0.5);
+  const speed = (phase: keyof Rates): Speed => {
+    const ratios = rounds.map(({ own, stock }) => own[phase] / stock[phase]);
+    return {
+      tps: median(({ own }) => own[phase]),
+      stock_tps: median(({ stock }) => stock[phase]),
+      ratio: percentile(ratios, 0.5),
+      ratio_range: [Math.min(...ratios), Math.max(...ratios)],
+    };
+  };
+  const extraMs = median(({ own, stock }) => 1000 / own.decode - 1000 / stock.decode);
+  return {
+    rounds: rounds.length,
+    prefill: speed("prefill"),
+    decode: speed("decode"),
+    extra_ms_per_layer: extraMs / layers,
+  };
+}

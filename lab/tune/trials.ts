@@ -1,0 +1,120 @@
+import { z } from "zod";
+import type { LoadOptions } from "../../coordinator/inference/options.js";
+import { JsonCache } from "../../core/json-cache.js";
+import { titanVersion } from "../../core/paths.js";
+import { hashOf } from "../../models/hashes/model-identity.js";
+import type { ModelLayout } from "../../models/layout.js";
+import type { Quality } from "../quality/measure.js";
+import { prepareReference, type Reference } from "../quality/reference.js";
+import { type Planned, placingOf } from "./prune.js";
+import { biasOf, type Candidate, type ParseSettings, type Settings, without } from "./settings.js";
+import type { Speed } from "./speed.js";
+import type { Stage } from "./stage.js";
+import { runInProcess } from "./trial-process.js";
+
+export interface Model {
+  layout: ModelLayout;
+  hash: string;
+}
+
+/** What all stages share. */
+export interface Setting {
+  baseline: Candidate;
+  /** By path: the model and its variants. */
+  models: ReadonlyMap<string, Model>;
+  parse: ParseSettings;
+  hardwareHash: string;
+  /** Ignores what earlier runs measured. */
+  restart: boolean;
+  onProgress?: LoadOptions["onProgress"];
+}
+
+export interface Measured<Value> {
+  value: Value;
+  elapsedMs: number;
+}
+
+/** `signal` stops the measurement. One that is `fresh` is neither taken from the journal nor put into it. */
+export interface Occasion {
+  signal: AbortSignal;
+  fresh?: boolean;
+}
+
+export interface Trials {
+  quality(candidate: Planned, occasion: Occasion): Promise<Measured<Quality>>;
+  speed(candidate: Planned, occasion: Occasion): Promise<Measured<Speed>>;
+}
+
+const journal = new JsonCache("tune", 1, z.object({ value: z.looseObject({}), elapsedMs: z.number() }));
+
+/** The settings that bear on the answers, beyond rounding. With a bias, all that decides what is resident does. */
+export function qualitySettings(candidate: Planned): Settings {
+  const { settings, forecast } = candidate;
+  if (biasOf(candidate) > 0) return without(settings, "threads", "batch", "ctx");
+  const exact = String(settings.wire).toLowerCase() === "exact";
+  return { wire: exact ? "exact" : "fast", ...(!exact && forecast.usesWorkers && { workers: true }) };
+}
+
+/** Measures candidates on one stage. Each result goes into a journal at once, which is what lets a sweep resume. */
+export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortSignal): Promise<Trials> {
+  const { baseline, models, parse, hardwareHash, restart, onProgress } = setting;
+  const modelOf = ({ variant }: Candidate): Model => models.get(variant) as Model;
+  const taken = new Map<string, Measured<unknown>>();
+  async function journalled<Value extends object>(
+    parts: unknown[],
+    { fresh }: Occasion,
+    measure: () => Promise<Value>,
+  ): Promise<Measured<Value>> {
+    const key = JSON.stringify([titanVersion, hardwareHash, ...parts]);
+    const known = fresh ? undefined : (taken.get(key) ?? (restart ? undefined : await journal.read(key)));
+    if (known) return known as Measured<Value>;
+    const startMs = performance.now();
+    const measured = { value: await measure(), elapsedMs: performance.now() - startMs };
+    if (fresh) return measured;
+    taken.set(key, measured);
+    await journal.write(key, { ...measured, value: { ...measured.value } as Record<string, unknown> });
+    return measured;
+  }
+
+  const references = new Map<boolean, Promise<Reference>>();
+  function referenceFor(decode: boolean): Promise<Reference> {
+    const options = { ...parse(placingOf(baseline).settings), threads: parse(baseline.settings).threads };
+    const subject = {
+      name: "reference",
+      layout: modelOf(baseline).layout,
+      options: { ...options, wire: "exact" as const, remember: false, signal: interrupt, onProgress },
+    };
+    const reference = references.get(decode) ?? prepareReference(subject, { ...stage.suite, decode });
+    references.set(decode, reference);
+    return reference;
+  }
+
+  // Here its failure ends the command, and its time is not taken for a trial's.
+  await referenceFor(biasOf(baseline) > 0);
+
+  const { corpora, ...suite } = stage.suite;
+  const suiteKey = [
+    modelOf(baseline).hash,
+    corpora.map(({ name, hash }) => [name, hash]),
+    hashOf(suite),
+    baseline.settings.backend,
+  ];
+  return {
+    quality: (candidate, occasion) =>
+      journalled(["quality", suiteKey, modelOf(candidate).hash, qualitySettings(candidate)], occasion, async () => {
+        occasion.signal.throwIfAborted();
+        const reference = await referenceFor(biasOf(candidate) > 0);
+        const { layout } = modelOf(candidate);
+        return runInProcess(
+          { kind: "quality", layout, options: parse(candidate.settings), reference },
+          occasion.signal,
+        );
+      }),
+    speed: (candidate, occasion) =>
+      journalled(["speed", stage.requestsHash, modelOf(candidate).hash, candidate.settings], occasion, () => {
+        const requests = { prompts: stage.prompts, outputTokens: stage.outputTokens, concurrency: stage.concurrency };
+        const { layout } = modelOf(candidate);
+        return runInProcess({ kind: "speed", layout, options: parse(candidate.settings), requests }, occasion.signal);
+      }),
+  };
+}

@@ -1,0 +1,94 @@
+import { readFile } from "node:fs/promises";
+import { messageOf, TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import { type ByteSource, fileSource } from "../gguf/source.js";
+import { type Checkpoint, GGUF_ADVICE } from "../import/checkpoint.js";
+import { type ImportPlan, planImport } from "../import/plan.js";
+import { weightFileNames } from "../import/safetensors.js";
+import { parseConversion } from "../import/weight-types.js";
+import { cachedListing, findCached } from "./cache.js";
+import { downloadFile, fetchRange } from "./download.js";
+import { chooseVariant, defaultVariant, ggufVariants, selectorOf } from "./gguf-variants.js";
+import { fetchListing, type HubFile, type Listing } from "./listing.js";
+import type { HubName } from "./name.js";
+import { LOCAL_MODEL_HINT } from "./request.js";
+import { hubIsOffline } from "./settings.js";
+
+/** What a name on the hub comes to. No weights have been downloaded to learn it. */
+export interface RemoteModel {
+  listing: Listing;
+  /** The files to download. */
+  weights: HubFile[];
+  type: string;
+  isDefault: boolean;
+  /** Absent for a GGUF. It reads the weights from the cache once they are there. */
+  plan?: ImportPlan;
+}
+
+/** Reads from the cache if it can. Weights are otherwise read by range, and any other file is downloaded whole. */
+export function remoteSource(listing: Listing, file: HubFile, signal?: AbortSignal): ByteSource {
+  let local: ByteSource | undefined;
+  const read = async (offset: number, length: number): Promise<Uint8Array> => {
+    if (!/\.(gguf|safetensors)$/i.test(file.path)) {
+      return (await readFile(await downloadFile(listing, file, { signal }))).subarray(offset, offset + length);
+    }
+    const cached = !local && (await findCached(listing, file));
+    if (cached) local = await fileSource(cached);
+    return local ? local.read(offset, length) : fetchRange(listing, file, offset, length, signal);
+  };
+  return { path: `${listing.repo}/${file.path}`, bytes: file.bytes, read };
+}
+
+async function describe(listing: Listing, quant: string | undefined, signal?: AbortSignal): Promise<RemoteModel> {
+  const { repo, files } = listing;
+  const variants = ggufVariants(files);
+  const topLevel = files.filter(({ path }) => !path.includes("/"));
+  const hasCheckpoint = topLevel.some(({ path }) => path.endsWith(".safetensors"));
+  const asGguf = (): RemoteModel => {
+    const variant = chooseVariant(repo, variants, quant);
+    // The cache may hold only some of the variants, so its default says nothing about the repository's.
+    const isDefault = variant === defaultVariant(variants) && (!quant || files.every(({ hash }) => hash));
+    return { listing, weights: variant.files, type: selectorOf(variant, variants), isDefault };
+  };
+  // In a repository with both, a ready GGUF spares the larger download and the conversion.
+  const ready = quant
+    ? variants.some((variant) => variant.quant === quant || quant.endsWith(".gguf"))
+    : defaultVariant(variants);
+  if (variants.length > 0 && (ready || !hasCheckpoint)) return asGguf();
+  if (!hasCheckpoint) {
+    throw new TitanError("unsupported", `${repo} holds neither GGUF nor safetensors weights`, { hint: GGUF_ADVICE });
+  }
+  const checkpoint: Checkpoint = {
+    label: repo,
+    name: repo.split("/")[1] as string,
+    files: new Map(topLevel.map((file) => [file.path, remoteSource(listing, file, signal)])),
+  };
+  const plan = await planImport(checkpoint, quant === undefined ? undefined : parseConversion(quant));
+  const names = await weightFileNames(checkpoint);
+  const weights = files.filter(({ path }) => names.includes(path));
+  return { listing, weights, plan, type: plan.conversion, isDefault: plan.isDefault && !defaultVariant(variants) };
+}
+
+function offlineError(repo: string): TitanError {
+  return new TitanError("unavailable", `${repo} is not in the cache, and HF_HUB_OFFLINE forbids a download`, {
+    hint: `Unset HF_HUB_OFFLINE. ${LOCAL_MODEL_HINT}`,
+  });
+}
+
+/** Asks the hub, or failing that its cache, where the model may be whole already. */
+export async function findRemoteModel(name: HubName, signal?: AbortSignal): Promise<RemoteModel> {
+  let listing: Listing;
+  try {
+    if (hubIsOffline()) throw offlineError(name.repo);
+    listing = await fetchListing(name, signal);
+  } catch (outage) {
+    const cached = outage instanceof TitanError && outage.code !== "cancelled" ? await cachedListing(name) : undefined;
+    if (!cached?.files.some(({ path }) => /\.(gguf|safetensors)$/i.test(path))) throw outage;
+    const model = await describe(cached, name.quant, signal).catch((error: unknown) => {
+      throw error instanceof TitanError && error.code === "not_found" ? outage : error;
+    });
+    if (!hubIsOffline()) log.warn(`${messageOf(outage)}; using the copy in the cache`);
+    return model;
+  }
+  return describe(listing, name.quant, signal);
+}
