@@ -1,7 +1,7 @@
 import { TitanError } from "../../core/errors.js";
-import { shapeOf } from "../../lab/traces/trace.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
+import { shapeOf } from "../../models/routing/shape.js";
 import type { PredictorSpec, RoutingOptions } from "../../native/routing.js";
 import { layerBytes, sum } from "../placement/facts.js";
 import type { PlacedModel } from "../placement/place-model.js";

@@ -1,5 +1,6 @@
+import { commonPrefix } from "../../core/common-prefix.js";
 import type { Job } from "./job.js";
-import { commonPrefix, type Sequence, type Sequences } from "./sequences.js";
+import type { Sequence, Sequences } from "./sequences.js";
 
 /** Waiting for another job to compute a shared prefix is worth it from this length on. */
 const WORTH_SHARING = 64;

@@ -1,3 +1,4 @@
+import { commonPrefix } from "../../core/common-prefix.js";
 import type { Engine } from "../../native/engine.js";
 
 /** One of the engine's sequences, as the scheduler knows it. */
@@ -14,12 +15,6 @@ export interface Sequence {
 
 /** A chat's next turn repeats the last prompt but for, at most, the tokens that opened the answer. */
 const OPENING_TOKENS = 8;
-
-export function commonPrefix(a: readonly number[], b: readonly number[]): number {
-  let length = 0;
-  while (length < a.length && a[length] === b[length]) length++;
-  return length;
-}
 
 /** A cell is shared only if all before it are, so a binary search finds the last. */
 function sharedCells(a: Sequence, b: Sequence): number {

@@ -5,13 +5,14 @@ import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, makePrompt } from "../../coordinator/inference/prompt.js";
 import { TitanError } from "../../core/errors.js";
 import type { ModelLayout } from "../../models/layout.js";
+import { type Shape, shapeOf } from "../../models/routing/shape.js";
 import type { Sampling } from "../../native/engine.js";
 import { NO_EXPERT, type RecordedLayer } from "../../native/routing.js";
 import { JOINS_BATCH, SKIPS_LAST_LAYER } from "../../native/simulator.js";
 import type { WorkloadPrompt } from "../common/workload.js";
 import { INDEX_NAME, type Index, writeIndex } from "./formats/index-file.js";
 import { type PromptArrays, writeNpzPrompt } from "./formats/npz-prompt.js";
-import { type Shape, shapeOf, sizesOf } from "./trace.js";
+import { sizesOf } from "./trace.js";
 
 const MAX_NAME_LENGTH = 60;
 

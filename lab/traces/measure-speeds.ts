@@ -5,8 +5,8 @@ import { type NodeUsage, timeSplit, usageSince } from "../../coordinator/inferen
 import { scatter } from "../../coordinator/placement/scatter.js";
 import { sum } from "../../core/sum.js";
 import type { ModelLayout } from "../../models/layout.js";
+import { shapeOf } from "../../models/routing/shape.js";
 import { type Compute, denseBytesPerLayer, type Storage } from "./speeds.js";
-import { shapeOf } from "./trace.js";
 
 const TOKENS = 14;
 const PREFILL_ROWS = 32;

@@ -9,10 +9,11 @@ import {
   readPredictorFile,
   toSpec,
 } from "../../models/routing/predictor-file.js";
+import { badTrace } from "../../models/routing/shape.js";
 import { addon } from "../../native/addon.js";
 import type { PredictorSpec } from "../../native/routing.js";
 import { select } from "./select.js";
-import { badTrace, type Trace, toNative, type Wanted } from "./trace.js";
+import { type Trace, toNative, type Wanted } from "./trace.js";
 
 export const REPLAYED_KINDS = [
   "none",

@@ -5,11 +5,12 @@ import { errnoOf, TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
 import { readTextFile } from "../../core/text-file.js";
 import { MiB } from "../../core/units.js";
+import { badTrace, checkShape } from "../../models/routing/shape.js";
 import { INDEX_NAME, readIndex, readIndexed } from "./formats/index-file.js";
 import { parseJsonLines } from "./formats/json-lines.js";
 import { readNpzPrompt } from "./formats/npz-prompt.js";
 import { parseRouteCsv } from "./formats/route-csv.js";
-import { badTrace, checkShape, type Trace, type Wanted } from "./trace.js";
+import type { Trace, Wanted } from "./trace.js";
 
 /** Just below the longest string that Node can hold. */
 const MAX_TEXT_BYTES = 500 * MiB;

@@ -1,7 +1,7 @@
 import { expandHome } from "../../core/paths.js";
-import { badTrace, checkShape, type Shape } from "../../lab/traces/trace.js";
 import type { PredictorSpec } from "../../native/routing.js";
 import { readNpz, writeNpz } from "./npz.js";
+import { badTrace, checkShape, type Shape } from "./shape.js";
 
 export const FITTED_KINDS = ["transition", "probe"] as const;
 export type FittedKind = (typeof FITTED_KINDS)[number];

@@ -1,7 +1,7 @@
+import { commonPrefix } from "../../../core/common-prefix.js";
 import { TitanError } from "../../../core/errors.js";
 import type { StepEntry, StepResult } from "../../../native/engine.js";
 import { applyChange, type SequenceChange } from "../../../native/stage.js";
-import { commonPrefix } from "../../scheduling/sequences.js";
 import type { Stage } from "./stage.js";
 
 interface Sequence {

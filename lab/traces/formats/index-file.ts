@@ -4,8 +4,9 @@ import { writeFileAtomic } from "../../../core/atomic-file.js";
 import { messageOf } from "../../../core/errors.js";
 import { readTextFile } from "../../../core/text-file.js";
 import { GiB, MiB } from "../../../core/units.js";
+import { badTrace } from "../../../models/routing/shape.js";
 import type { Split } from "../../common/workload.js";
-import { badTrace, MAX_EXPERTS, MAX_LAYERS, type Trace, type TracePrompt, type Wanted } from "../trace.js";
+import { MAX_EXPERTS, MAX_LAYERS, type Trace, type TracePrompt, type Wanted } from "../trace.js";
 import { readNpzPrompt } from "./npz-prompt.js";
 
 export const INDEX_NAME = "index.json";

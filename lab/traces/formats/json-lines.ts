@@ -1,5 +1,6 @@
 import { parse } from "node:path";
-import { badTrace, MAX_EXPERTS, MAX_LAYERS, outOfRange, type Trace } from "../trace.js";
+import { badTrace } from "../../../models/routing/shape.js";
+import { MAX_EXPERTS, MAX_LAYERS, outOfRange, type Trace } from "../trace.js";
 
 interface Line {
   meta?: { prompt?: unknown; steps?: unknown; layers?: unknown; top_k?: unknown; n_experts?: unknown };

@@ -1,17 +1,9 @@
 import type { NpyArray } from "../../../models/routing/npy.js";
 import { readNpz, writeNpz } from "../../../models/routing/npz.js";
+import { badTrace, checkShape, type Shape } from "../../../models/routing/shape.js";
 import { NO_EXPERT } from "../../../native/routing.js";
 import { JOINS_BATCH, SKIPS_LAST_LAYER } from "../../../native/simulator.js";
-import {
-  badTrace,
-  checkShape,
-  MAX_EXPERTS,
-  MAX_LAYERS,
-  outOfRange,
-  type Shape,
-  type TracePrompt,
-  type Wanted,
-} from "../trace.js";
+import { MAX_EXPERTS, MAX_LAYERS, outOfRange, type TracePrompt, type Wanted } from "../trace.js";
 
 export type PromptArrays = Omit<TracePrompt, "name" | "family" | "split">;
 

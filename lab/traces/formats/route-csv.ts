@@ -1,7 +1,8 @@
 import { parse } from "node:path";
+import { badTrace } from "../../../models/routing/shape.js";
 import { NO_EXPERT } from "../../../native/routing.js";
 import { JOINS_BATCH } from "../../../native/simulator.js";
-import { badTrace, MAX_EXPERTS, MAX_LAYERS, outOfRange, type Trace } from "../trace.js";
+import { MAX_EXPERTS, MAX_LAYERS, outOfRange, type Trace } from "../trace.js";
 
 const COLUMNS = ["phase", "step", "layer", "expert"] as const;
 
