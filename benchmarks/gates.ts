@@ -1,4 +1,4 @@
-// The built-in suite on three hosts of the test network, and then a job led by each host at the same time. As root:
+// The built-in suite on three hosts of the test network, and then a launch led by each host at the same time. As root:
 // npx tsx benchmarks/gates.ts FOLDER [suite|leaders|both] [MODEL]
 import { resolve } from "node:path";
 import { createNetwork } from "../test/support/network/network.js";

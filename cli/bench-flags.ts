@@ -2,8 +2,8 @@ import { Command, InvalidArgumentError, type Option } from "commander";
 import { connectCluster } from "../coordinator/cluster/connect.js";
 import { TitanError } from "../core/errors.js";
 import { MAX_REPEATS, MAX_SEED, type RunChoices } from "../lab/bench/bench-file.js";
-import type { MakeJobKeys } from "../lab/bench/jobs/lead.js";
 import { Lab } from "../lab/bench/lab.js";
+import type { MakeLaunchKeys } from "../lab/bench/launch/lead.js";
 import type { EngineSettings } from "../lab/bench/settings.js";
 import { loadWorkload } from "../lab/common/workload.js";
 import { MAX_OUTPUT_TOKENS, MAX_PROMPTS } from "../lab/common/workload-schema.js";
@@ -78,16 +78,16 @@ export async function overruled<File extends RunChoices>(file: File, flags: LabF
   return { ...file, prompts, repeats, warmup, seed, workload };
 }
 
-const makeKeys: MakeJobKeys = async () => {
+const makeKeys: MakeLaunchKeys = async () => {
   const { createAuthority, issueCertificate } = await import("../deploy/keys-certificates.js");
   const authority = await createAuthority();
   return {
-    leader: await issueCertificate(authority, "coordinator", "job"),
-    worker: await issueCertificate(authority, "worker", "job"),
+    leader: await issueCertificate(authority, "coordinator", "launch"),
+    worker: await issueCertificate(authority, "worker", "launch"),
   };
 };
 
-/** Connects to the cluster, lends it to `use`, and stops the local workers afterwards. */
+/** Connects to the cluster, passes it to `use`, and stops the local workers afterwards. */
 export async function withLab<Result>(
   model: string,
   flags: LabFlags,

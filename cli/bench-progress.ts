@@ -1,6 +1,6 @@
 import { log } from "../core/log.js";
 import { formatDuration } from "../core/units.js";
-import type { RunProgress } from "../lab/bench/run-jobs.js";
+import type { RunProgress } from "../lab/bench/run-launches.js";
 import { printable } from "./output.js";
 
 const PLAIN_LINE_MS = 10_000;

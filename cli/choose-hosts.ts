@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { COORDINATOR_NAME, DEFAULT_WORKER_PORT } from "../coordinator/cluster/config.js";
 import { DISCOVERY_MS, discoverHosts, isThisMachine } from "../coordinator/cluster/discovery.js";
 import { parseUser } from "../coordinator/cluster/host.js";
-import type { DiscoveredHost } from "../coordinator/cluster/sightings.js";
+import type { DiscoveredHost } from "../coordinator/cluster/mdns-answers.js";
 import { TitanError, toTitanError } from "../core/errors.js";
 import { log } from "../core/log.js";
 import type { WorkerEntry } from "../deploy/cluster-text.js";

@@ -1,6 +1,6 @@
 import { isThisMachine } from "../coordinator/cluster/discovery.js";
 import { localNetworkHint } from "../coordinator/cluster/local-network-macos.js";
-import type { DiscoveredHost } from "../coordinator/cluster/sightings.js";
+import type { DiscoveredHost } from "../coordinator/cluster/mdns-answers.js";
 import { clusterId, readKeyFile } from "../proto/key-files.js";
 import { formatTable } from "./output.js";
 

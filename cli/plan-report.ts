@@ -1,10 +1,11 @@
 import type { Cluster } from "../coordinator/cluster/connect.js";
 import type { Prediction } from "../coordinator/placement/cost-model.js";
-import { layerBytes, type NodeFacts, sum } from "../coordinator/placement/facts.js";
+import { layerBytes, type NodeFacts } from "../coordinator/placement/facts.js";
 import type { PlacedModel } from "../coordinator/placement/place-model.js";
 import { expertsOf } from "../coordinator/placement/placement.js";
 import { formatSpeed } from "../coordinator/placement/reason.js";
 import { formatBlocks } from "../coordinator/placement/stage-file.js";
+import { sum } from "../core/statistics.js";
 import { formatBytes } from "../core/units.js";
 import type { ModelLayout } from "../models/layout.js";
 import { formatTable, percent, printable } from "./output.js";

@@ -1,4 +1,4 @@
-import { sum } from "../coordinator/placement/facts.js";
+import { sum } from "../core/statistics.js";
 import { formatBytes } from "../core/units.js";
 import { weightBytesPerToken } from "../lab/quality/cost.js";
 import { formatRule } from "../lab/quality/quantize/plan.js";

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { type ClusterConfig, selectWorkers } from "../coordinator/cluster/config.js";
+import { openStage } from "../lab/tune/goal.js";
 import { type Candidate, canonical, type Settings, without } from "../lab/tune/settings.js";
-import { openStage } from "../lab/tune/stage.js";
 import { candidatesOf, KNOBS, usualSweep, withKnob } from "../lab/tune/sweep.js";
 import type { Model, Setting } from "../lab/tune/trials.js";
 import type { Assignment } from "../lab/tune/tune.js";

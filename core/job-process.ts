@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import { TitanError } from "./errors.js";
 import { packageRoot } from "./paths.js";
 
-const JOB_SCRIPT = join(packageRoot, "dist", "lab", "bench", "jobs", "main.js");
+const JOB_SCRIPT = join(packageRoot, "dist", "lab", "bench", "launch", "main.js");
 const STOP_TIMEOUT_MS = 2000;
 
 /**

@@ -1,4 +1,4 @@
-import { sum } from "./sum.js";
+export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
 
 /** A value with its 95% confidence interval. From a single sample, the interval is endless. */
 export interface Estimate {

@@ -1,6 +1,6 @@
 import { TitanError } from "../core/errors.js";
 import { asExpertHash, type ExpertHash } from "../core/ids.js";
-import { sum } from "../core/sum.js";
+import { sum } from "../core/statistics.js";
 import { formatBytes, GiB, KiB, MiB } from "../core/units.js";
 
 /** A page of Apple silicon, and a multiple of every disk's block: a part can be read straight into GPU memory. */
@@ -15,8 +15,6 @@ export interface RecordHeader {
   hash: ExpertHash;
   partBytes: number[];
 }
-
-export { sum as sumOf };
 
 export const padded = (bytes: number): number => Math.ceil(bytes / PART_ALIGNMENT) * PART_ALIGNMENT;
 

@@ -1,4 +1,4 @@
-import { sum } from "../../coordinator/placement/facts.js";
+import { sum } from "../../core/statistics.js";
 import { decode } from "../support/feeding.js";
 
 /**

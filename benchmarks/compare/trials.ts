@@ -42,7 +42,7 @@ const mapValues = (object, change) => Object.fromEntries(Object.entries(object).
 const byName = (names, make) => Object.fromEntries(names.map((name) => [name, make(name)]));
 const placementsOf = (loaded) => mapValues(loaded, ({ placement }) => placement);
 
-/** Lends the loaded arms to `use`, by name. */
+/** Passes the loaded arms to `use`, by name. */
 async function withArms(site, names, use, options = {}) {
   const started = await Promise.all(names.map((name) => STARTS[name](site, options)));
   try {

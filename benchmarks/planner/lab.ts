@@ -21,7 +21,7 @@ async function foreignTicks({ hosts }) {
   return total([user, nice, system, steal]) - total(own);
 }
 
-/** Lends `use` a coordinator and two workers on the test network. Each worker already stores the whole model. */
+/** Gives `use` a coordinator and two workers on the test network. Each worker already stores the whole model. */
 export async function withLab(model, threadCount, use) {
   const network = await createNetwork({ hosts: 2, link: true, lifetimeMs: LIFETIME_MS });
   const { coordinator, hosts } = network;

@@ -6,8 +6,8 @@ import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { syncCluster } from "../../coordinator/inference/sync-cluster.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { readLayout } from "../../models/read-layout.js";
-import { sumOf } from "../../proto/record.js";
 import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
 import { formatDeploy, formatFailures, nodeReports } from "../deploy-report.js";
 import { interruptSignal } from "../exit.js";
@@ -68,7 +68,7 @@ async function deploy(model: string, flags: Flags): Promise<void> {
         placement: plan ? plan.kind : null,
         reason: plan ? plan.reason : null,
         dry_run: dryRun,
-        sent_bytes: sumOf(nodes.map((node) => node.sent_bytes)),
+        sent_bytes: sum(nodes.map((node) => node.sent_bytes)),
         nodes,
       });
     } else {

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { DISCOVERY_MS, discoverHosts, isThisMachine } from "../../coordinator/cluster/discovery.js";
-import type { DiscoveredHost } from "../../coordinator/cluster/sightings.js";
+import type { DiscoveredHost } from "../../coordinator/cluster/mdns-answers.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { parseDuration } from "../../core/units.js";

@@ -9,9 +9,9 @@ import { explainTlsFailure } from "../../proto/tls-failure.js";
 import { recall, remember } from "./address-book.js";
 import type { WorkerConfig } from "./config.js";
 import { localNetworkHint } from "./local-network-macos.js";
+import { MAX_ADDRESSES } from "./mdns-answers.js";
 import { searchForNode } from "./moved-worker.js";
 import { fastestFirst, measureRoutes, type Route } from "./routes.js";
-import { MAX_ADDRESSES } from "./sightings.js";
 import { resolveSshHost } from "./ssh-config.js";
 
 /** An address that nobody holds any more is silent, so the search starts before the first handshake gives up. */

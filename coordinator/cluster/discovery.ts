@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errnoOf, messageOf, TitanError } from "../../core/errors.js";
 import { lanInterfaces, openMdns, SERVICE_TYPE } from "../../proto/mdns.js";
 import { localNetworkHint } from "./local-network-macos.js";
-import { type DiscoveredHost, mergeSightings, type Sighting, toSighting } from "./sightings.js";
+import { type DiscoveredHost, type FoundService, hostsOf, readAnswer } from "./mdns-answers.js";
 
 export const DISCOVERY_MS = 3000;
 
@@ -10,7 +10,7 @@ export const DISCOVERY_MS = 3000;
 const FIRST_REPEAT_MS = 250;
 
 /** A full cluster, with two services on each of eight interfaces. Later answers are dropped. */
-const MAX_SIGHTINGS = 4096;
+const MAX_ANSWERS = 4096;
 
 interface BrowseOptions {
   timeoutMs: number;
@@ -33,7 +33,7 @@ function describeFailure(error: unknown): TitanError {
 /** Asks on every interface for `timeoutMs`, and reports answers as they come. Throws if no query can be sent. */
 export async function browse(
   types: string[],
-  onSighting: (sighting: Sighting) => void,
+  onFound: (service: FoundService) => void,
   { timeoutMs, signal }: BrowseOptions,
 ): Promise<void> {
   signal?.throwIfAborted();
@@ -53,8 +53,8 @@ export async function browse(
   try {
     for (const { socket, type } of queries) {
       socket.bonjour.find({ type }, (answer) => {
-        const sighting = toSighting(answer);
-        if (sighting && seen++ < MAX_SIGHTINGS) onSighting(sighting);
+        const service = readAnswer(answer);
+        if (service && seen++ < MAX_ANSWERS) onFound(service);
       });
     }
     // The browsers have sent the first query. macOS may refuse that one while it asks for consent.
@@ -70,9 +70,9 @@ export async function browse(
 
 /** The Titan workers and the ssh hosts that announce themselves. A Mac does so while Remote Login is on. */
 export async function discoverHosts(options: BrowseOptions): Promise<DiscoveredHost[]> {
-  const sightings: Sighting[] = [];
-  await browse([SERVICE_TYPE, "ssh"], (sighting) => sightings.push(sighting), options);
-  return mergeSightings(sightings);
+  const services: FoundService[] = [];
+  await browse([SERVICE_TYPE, "ssh"], (service) => services.push(service), options);
+  return hostsOf(services);
 }
 
 /** Whether the row is the machine that runs this. */

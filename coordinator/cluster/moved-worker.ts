@@ -3,7 +3,7 @@ import { log } from "../../core/log.js";
 import { joinHostPort } from "../../proto/host-port.js";
 import { SERVICE_TYPE } from "../../proto/mdns.js";
 import { browse } from "./discovery.js";
-import { MAX_ADDRESSES, type Sighting } from "./sightings.js";
+import { type FoundService, MAX_ADDRESSES } from "./mdns-answers.js";
 
 /** Time for three queries. Each command waits this long for a worker that is off. */
 const SEARCH_MS = 1500;
@@ -28,12 +28,12 @@ export function searchForNode<T>(
       const accept = (found: T | undefined): void => (found ? resolve(found) : undefined);
       attempts.set(address, verify(address).then(accept));
     };
-    const onSighting = (sighting: Sighting): void => {
-      if (sighting.kind !== "worker" || sighting.nodeId !== nodeId) return;
-      for (const address of sighting.addresses) attempt(joinHostPort(address, sighting.port));
+    const onFound = (service: FoundService): void => {
+      if (service.kind !== "worker" || service.nodeId !== nodeId) return;
+      for (const address of service.addresses) attempt(joinHostPort(address, service.port));
     };
     known.forEach(attempt);
-    browse([SERVICE_TYPE], onSighting, { timeoutMs: SEARCH_MS, signal })
+    browse([SERVICE_TYPE], onFound, { timeoutMs: SEARCH_MS, signal })
       .catch((error: unknown) => log.debug(`the search for node ${nodeId} ended: ${messageOf(error)}`))
       .then(() => Promise.allSettled(attempts.values()))
       .then(() => resolve(undefined));

@@ -1,5 +1,5 @@
 import type { OnProgress } from "../../core/progress.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { MiB } from "../../core/units.js";
 import { type Share, sharePieces } from "../../models/hashes/expert-hashes.js";
 import { ModelReader } from "../../models/hashes/model-reader.js";

@@ -46,7 +46,7 @@ export class WorkerHandle {
     return dial(service, this.address, traffic);
   }
 
-  /** Lends a new client to `use`, and closes it afterwards. */
+  /** Passes a new client to `use`, and closes it afterwards. */
   async withClient<C extends Client, Result>(
     service: Service<C>,
     use: (client: C) => Promise<Result>,

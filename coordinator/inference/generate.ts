@@ -1,5 +1,5 @@
+import { sum } from "../../core/statistics.js";
 import type { Sampling } from "../../native/engine.js";
-import { sum } from "../placement/facts.js";
 import type { LoadedModel } from "./loaded-model.js";
 import { checkFits, type Prompt } from "./prompt.js";
 import { TextStream } from "./text-stream.js";

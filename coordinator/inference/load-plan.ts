@@ -1,3 +1,4 @@
+import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { ModelOutline } from "../../models/outline.js";
 import { addon, type Device } from "../../native/addon.js";
@@ -6,7 +7,7 @@ import type { RoutingOptions } from "../../native/routing.js";
 import type { Cuts } from "../../native/stage.js";
 import { defaultThreads } from "../../native/threads.js";
 import type { Cluster } from "../cluster/connect.js";
-import { layerBytes, sum } from "../placement/facts.js";
+import { layerBytes } from "../placement/facts.js";
 import { contextTokensOf, type PlacedModel, placeModel } from "../placement/place-model.js";
 import { expertsOf, type Stage } from "../placement/placement.js";
 import { type Admission, admit, chunkChoices, machineBytes, USUAL_CHUNK, workingBytes } from "./admission.js";

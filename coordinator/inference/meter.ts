@@ -1,8 +1,9 @@
+import { sum } from "../../core/statistics.js";
 import { type ExpertLayer, layersIn } from "../../models/layout.js";
 import type { BlockRange } from "../../models/outline.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
-import { layerBytes, sum } from "../placement/facts.js";
+import { layerBytes } from "../placement/facts.js";
 import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load-plan.js";
 import type { NodeUsage, Usage } from "./usage.js";

@@ -1,11 +1,12 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
 import { shapeOf } from "../../models/routing/shape.js";
 import type { PredictorSpec, RoutingOptions } from "../../native/routing.js";
-import { layerBytes, sum } from "../placement/facts.js";
+import { layerBytes } from "../placement/facts.js";
 import type { PlacedModel } from "../placement/place-model.js";
-import { ownersOf } from "../placement/shares.js";
+import { ownersOf } from "../placement/placement.js";
 import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load-plan.js";
 import type { LoadOptions } from "./options.js";

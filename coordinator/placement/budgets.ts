@@ -1,9 +1,8 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { type Budget, budgetBytes, formatBytes } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
-import { belowMinimum, budgetFlag } from "./assemble.js";
-import { sum } from "./facts.js";
-import { minimumArenaBytes } from "./minimum-arena.js";
+import { belowMinimum, budgetFlag, minimumArenaBytes } from "./arenas.js";
 
 /** What a node has, and what the user asks of it. */
 export interface MemoryOffer {

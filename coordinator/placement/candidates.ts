@@ -1,17 +1,16 @@
+import { sum } from "../../core/statistics.js";
 import { spendMemory } from "./arenas.js";
-import { type Prediction, predictShares } from "./cost-model.js";
-import { layerBytes, sum } from "./facts.js";
-import { evenLayers, layerCandidates } from "./layer-shares.js";
-import type { Search } from "./search.js";
-import { onlyOn, type Shares, shareBytes } from "./shares.js";
-import { evenStripes, stripedCandidates } from "./striped-shares.js";
+import { type Prediction, predictFractions } from "./cost-model.js";
+import { layerBytes } from "./facts.js";
+import { type Fractions, onlyOn, shareBytes } from "./placement.js";
+import { evenLayers, evenStripes, layerCandidates, type Search, stripedCandidates } from "./spread.js";
 
 export const PLANNED_KINDS = ["local", "layers", "striped"] as const;
 export type PlannedKind = (typeof PLANNED_KINDS)[number];
 
 export interface Candidate {
   kind: PlannedKind;
-  shares: Shares;
+  fractions: Fractions;
   prediction: Prediction;
   /** What workers would have to be sent. */
   movedBytes: number;
@@ -19,18 +18,28 @@ export interface Candidate {
   fits: boolean;
 }
 
-export function appraise({ problem, floorBytes, previous }: Search, kind: PlannedKind, shares: Shares): Candidate {
+export function appraise(
+  { problem, floorBytes, previous }: Search,
+  kind: PlannedKind,
+  fractions: Fractions,
+): Candidate {
   const { layout, nodes } = problem;
-  const memory = spendMemory(problem, shares, floorBytes);
+  const memory = spendMemory(problem, fractions, floorBytes);
   const moved = layout.layers.map((layer, at) => {
-    const gains = shares[at]?.map((share, node) => node && Math.max(0, share - (previous?.[at]?.[node] ?? 0)));
+    const gains = fractions[at]?.map((fraction, node) => node && Math.max(0, fraction - (previous?.[at]?.[node] ?? 0)));
     return sum(gains ?? []) * layerBytes(layer);
   });
   const fits = nodes.every(
     (facts, node) =>
-      (memory.arenaBytes[node] ?? 0) <= facts.budgetBytes && shareBytes(layout, shares, node) <= facts.storeBytes,
+      (memory.arenaBytes[node] ?? 0) <= facts.budgetBytes && shareBytes(layout, fractions, node) <= facts.storeBytes,
   );
-  return { kind, shares, prediction: predictShares(problem, shares, memory), movedBytes: Math.round(sum(moved)), fits };
+  return {
+    kind,
+    fractions,
+    prediction: predictFractions(problem, fractions, memory),
+    movedBytes: Math.round(sum(moved)),
+    fits,
+  };
 }
 
 /** The ways to place the model as `kind`. With `even`, the one way that does not depend on speeds. */
@@ -47,18 +56,18 @@ export function candidatesOf(search: Search, kind: PlannedKind, even: boolean): 
     ];
   const [spread, bySpeed] = kind === "layers" ? [evenLayers, layerCandidates] : [evenStripes, stripedCandidates];
   return (even ? [spread(search)] : bySpeed(search))
-    .filter((shares) => shares.some((row) => row[0] !== 1))
-    .map((shares) => appraise(search, kind, shares));
+    .filter((fractions) => fractions.some((row) => row[0] !== 1))
+    .map((fractions) => appraise(search, kind, fractions));
 }
 
 /** The plan in use. The experts of a worker that has gone fall to the other owners of their layer. */
-export function keptCandidate(search: Search, kind: PlannedKind, previous: Shares): Candidate {
-  const shares = previous.map((row) => {
+export function keptCandidate(search: Search, kind: PlannedKind, previous: Fractions): Candidate {
+  const fractions = previous.map((row) => {
     const total = sum(row);
     if (total > 1 - 1e-9) return row;
-    return total === 0 ? onlyOn(0, row.length) : row.map((share) => share / total);
+    return total === 0 ? onlyOn(0, row.length) : row.map((fraction) => fraction / total);
   });
-  return appraise(search, shares.every((row) => row[0] === 1) ? "local" : kind, shares);
+  return appraise(search, fractions.every((row) => row[0] === 1) ? "local" : kind, fractions);
 }
 
 export const speedOf = (candidate: Candidate): number => candidate.prediction.decodeTokensPerSec;

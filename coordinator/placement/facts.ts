@@ -1,4 +1,3 @@
-import { sum } from "../../core/sum.js";
 import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 
 /** How fast a node is. Its link is the one to the coordinator. */
@@ -63,7 +62,5 @@ export const ASSUMED_RATES: Rates = {
   linkBytesPerSec: 0.945e9 / 8,
   roundTripMs: 0.8,
 };
-
-export { sum };
 
 export const layerBytes = (layer: ExpertLayer): number => layer.expertCount * layer.bytesPerExpert;

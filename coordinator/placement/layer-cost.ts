@@ -1,4 +1,5 @@
 import type { ExpertLayer } from "../../models/layout.js";
+import { scatter } from "./deal.js";
 import type { NodeFacts, Problem } from "./facts.js";
 
 /** What a call to a worker takes beyond an echo: frames, and the hops between threads on both ends. */
@@ -95,13 +96,108 @@ export function batchCost(
   const { expertCount, expertsUsed, bytesPerExpert } = layer;
   const touched = touchedBytes(layer, rows);
   const works = problem.nodes.flatMap((facts, node): Work[] => {
-    const share = row[node] ?? 0;
-    if (share === 0) return [];
-    const pairs = rows * expertsUsed * share;
-    const computeMs = batchMs(facts, touched * share, pairs * bytesPerExpert);
-    const diskMs = (1000 * touched * share * (1 - (resident[node] ?? 1))) / facts.diskBytesPerSec;
-    const tailMs = computeMs / Math.max(1, share * expertCount);
-    return [{ node, rows: rows * (1 - (1 - share) ** expertsUsed), pairs, computeMs, diskMs, tailMs }];
+    const fraction = row[node] ?? 0;
+    if (fraction === 0) return [];
+    const pairs = rows * expertsUsed * fraction;
+    const computeMs = batchMs(facts, touched * fraction, pairs * bytesPerExpert);
+    const diskMs = (1000 * touched * fraction * (1 - (resident[node] ?? 1))) / facts.diskBytesPerSec;
+    const tailMs = computeMs / Math.max(1, fraction * expertCount);
+    return [{ node, rows: rows * (1 - (1 - fraction) ** expertsUsed), pairs, computeMs, diskMs, tailMs }];
   });
   return costOfWork(problem, works, headStartMs);
+}
+
+/** A layer's mean cost over this many tokens is good to a few percent. */
+const SAMPLE_COUNT = 384;
+
+/** A chosen expert: its place among the layer's experts, from 0 to 1, and the draw that decides whether it hits. */
+type Choice = { place: number; luck: number };
+
+const samplesByShape = new Map<string, Choice[][]>();
+
+/** The same tokens price every placement, so chance favours none. Each token's picks are sorted by place. */
+export function routedTokens({ expertCount, expertsUsed }: ExpertLayer): Choice[][] {
+  const shape = `${expertCount} ${expertsUsed}`;
+  const samples =
+    samplesByShape.get(shape) ??
+    Array.from({ length: SAMPLE_COUNT }, (_, token) => {
+      const experts = new Set<number>();
+      for (let draw = 0; experts.size < Math.min(expertsUsed, expertCount); draw++) {
+        experts.add(Math.floor(scatter(1, token, draw) * expertCount));
+      }
+      const picks = [...experts].map((expert, rank) => ({
+        place: (expert + scatter(2, token, rank)) / expertCount,
+        luck: scatter(3, token, rank),
+      }));
+      return picks.sort((a, b) => a.place - b.place);
+    });
+  samplesByShape.set(shape, samples);
+  return samples;
+}
+
+export interface Reading {
+  /** For each node. */
+  hitRates: number[];
+  /** Experts are guessed a layer ahead, so their reads start this long before they are needed. */
+  headStartMs: number;
+}
+
+function workOf({ nodes }: Problem, layer: ExpertLayer, node: number, pairs: number, misses: number): Work {
+  const { computeBytesPerSec, diskBytesPerSec } = nodes[node] as NodeFacts;
+  const expertMs = (1000 * layer.bytesPerExpert) / computeBytesPerSec;
+  const diskMs = (1000 * misses * layer.bytesPerExpert) / diskBytesPerSec;
+  // Writing an expert to memory takes the bandwidth that computing with it does.
+  return { node, rows: 1, pairs, computeMs: (pairs + misses) * expertMs, diskMs, tailMs: expertMs };
+}
+
+/** The chances of 0 to `count` misses among that many experts. */
+function missOdds(count: number, hitRate: number): number[] {
+  let ways = 1;
+  return Array.from({ length: count + 1 }, (_, misses) => {
+    if (misses > 0) ways *= (count - misses + 1) / misses;
+    return ways * (1 - hitRate) ** misses * hitRate ** (count - misses);
+  });
+}
+
+/** The mean cost of a sharded layer for one token: exact if one node has the layer, else over a sample of tokens. */
+export function decodeCost(
+  problem: Problem,
+  layer: ExpertLayer,
+  row: readonly number[],
+  { hitRates, headStartMs }: Reading,
+): LayerCost {
+  const mean: LayerCost = { ms: 0, wireBytes: 0, trips: 0 };
+  const add = (works: Work[], odds: number): void => {
+    const cost = costOfWork(problem, works, headStartMs);
+    mean.ms += odds * cost.ms;
+    mean.wireBytes += odds * cost.wireBytes;
+    mean.trips += odds * cost.trips;
+  };
+  const lastOwner = row.findLastIndex((fraction) => fraction > 0);
+  if (row[lastOwner] === 1) {
+    for (const [misses, odds] of missOdds(layer.expertsUsed, hitRates[lastOwner] ?? 1).entries()) {
+      add([workOf(problem, layer, lastOwner, layer.expertsUsed, misses)], odds);
+    }
+    return mean;
+  }
+  const tokens = routedTokens(layer);
+  for (const picks of tokens) {
+    const works: Work[] = [];
+    let node = -1;
+    let reach = 0;
+    let pairs = 0;
+    let misses = 0;
+    for (const { place, luck } of picks) {
+      if (pairs > 0 && reach <= place && node < lastOwner) {
+        works.push(workOf(problem, layer, node, pairs, misses));
+        pairs = misses = 0;
+      }
+      while (reach <= place && node < lastOwner) reach += row[++node] ?? 0;
+      pairs++;
+      if (luck >= (hitRates[node] ?? 1)) misses++;
+    }
+    works.push(workOf(problem, layer, node, pairs, misses));
+    add(works, 1 / tokens.length);
+  }
+  return mean;
 }

@@ -10,10 +10,10 @@ import { type Cuts, choosePlan } from "./choose-plan.js";
 import type { NodeFacts, WireMode } from "./facts.js";
 import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
+import { ownersOf } from "./placement.js";
 import { noStagesHere, planFromFile } from "./plan-from-file.js";
 import { PlanHistory } from "./plan-history.js";
 import { dependsOnSpeed, type Plan } from "./plan-placement.js";
-import { ownersOf } from "./shares.js";
 
 export type PlacementChoice = "auto" | PlannedKind | "stages" | { file: string };
 

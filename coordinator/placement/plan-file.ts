@@ -10,8 +10,7 @@ import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, FaultAt, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
 import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 import { formatRanges, parseRanges } from "./expert-ranges.js";
-import type { Placement, Stage } from "./placement.js";
-import { type Owners, ownersOf } from "./shares.js";
+import { type Owners, ownersOf, type Placement, type Stage } from "./placement.js";
 import { formatBlocks, stageEntries, stagesIn } from "./stage-file.js";
 
 const VERSION = 1;

@@ -1,15 +1,14 @@
 import { TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
-import { assemble, checkCapacity } from "./assemble.js";
+import { assemble, checkCapacity } from "./arenas.js";
 import { type ChoiceOptions, requireCuts } from "./choose-plan.js";
 import { predict } from "./cost-model.js";
 import type { Problem } from "./facts.js";
-import type { Stage } from "./placement.js";
+import type { Owners, Stage } from "./placement.js";
 import { planFileFormat } from "./plan-file.js";
 import { leftOutOf, type Plan } from "./plan-placement.js";
 import { budgetStages, stagedPlan, stagesDoNotFit } from "./plan-stages.js";
-import type { Owners } from "./shares.js";
 import type { StageProblem } from "./stage-memory.js";
 
 function fromOwners(problem: Problem, written: Owners, reason: string): Plan {

@@ -1,6 +1,7 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
-import { assemble, belowMinimum, budgetFlag, checkCapacity } from "./assemble.js";
+import { assemble, belowMinimum, budgetFlag, checkCapacity, minimumArenaBytes } from "./arenas.js";
 import {
   appraise,
   type Candidate,
@@ -12,14 +13,11 @@ import {
   speedOf,
 } from "./candidates.js";
 import { estimator, type Prediction, predict } from "./cost-model.js";
-import { dealExperts } from "./deal.js";
-import { type NodeFacts, type Problem, sum, type WireMode } from "./facts.js";
-import { minimumArenaBytes } from "./minimum-arena.js";
-import type { Placement, Stage } from "./placement.js";
+import { addReplicas, dealExperts } from "./deal.js";
+import type { NodeFacts, Problem, WireMode } from "./facts.js";
+import { fractionsOf, type Owners, type Placement, type Stage } from "./placement.js";
 import { type Decision, explain } from "./reason.js";
-import { addReplicas } from "./replicas.js";
-import type { Search } from "./search.js";
-import { type Owners, sharesOf } from "./shares.js";
+import type { Search } from "./spread.js";
 
 /** The speed that a plan may give up to send fewer experts. The cost model is no more exact than this. */
 export const TOLERANCE = 0.05;
@@ -117,14 +115,14 @@ export function planPlacement(
 
   const workers = [...nodes.keys()].filter((node) => node > 0 && (nodes[node]?.budgetBytes ?? 0) >= floorBytes);
   const held = previous && renumber(previous, nodes, workers);
-  const heldShares = held && sharesOf(held, nodes.length);
+  const heldFractions = held && fractionsOf(held, nodes.length);
   const search: Search = {
     problem,
     workers,
     everyWorker: true,
     estimate: estimator(problem),
     floorBytes,
-    previous: heldShares,
+    previous: heldFractions,
   };
   const even = spreadsEvenly(layout, nodes, options);
   const kinds = workers.length > 0 ? PLANNED_KINDS : (["local"] as const);
@@ -133,21 +131,26 @@ export function planPlacement(
     ? ifForced.filter(({ kind }) => kind === forced)
     : kinds.flatMap((kind) => candidatesOf({ ...search, everyWorker: false }, kind, capacity !== undefined));
 
-  const kept = previous && heldShares && keptCandidate(search, previous.kind, heldShares);
-  const usesAll = workers.every((node) => kept?.shares.some((row) => row[node]));
+  const kept = previous && heldFractions && keptCandidate(search, previous.kind, heldFractions);
+  const usesAll = workers.every((node) => kept?.fractions.some((row) => row[node]));
   const mayKeep = !forced || (kept?.kind === forced && usesAll && (previous?.sameRequest || !even));
   const best = pick(kept && mayKeep ? [kept, ...contenders] : contenders, TOLERANCE) as Candidate;
   const settled = kept?.fits && mayKeep && previous?.sameRequest && kept.movedBytes === 0;
   const keeps = settled && ((forced && even) || speedOf(kept) >= speedOf(best) * (1 - NOISE_TOLERANCE));
-  const { kind, shares } = keeps ? kept : best;
+  const { kind, fractions } = keeps ? kept : best;
 
-  const placed = assemble(problem, addReplicas(problem, dealExperts(problem, shares, held), workers, replicas, held));
+  const placed = assemble(
+    problem,
+    addReplicas(problem, dealExperts(problem, fractions, held), workers, replicas, held),
+  );
   const asked: Problem = { ...problem, promptTokens: options.promptTokens };
   const prediction = predict(asked, { ...placed, kind, reason: "" });
   const alternatives = ifForced.map((other) => ({
     kind: other.kind,
     prediction:
-      other.kind === kind ? prediction : appraise({ ...search, problem: asked }, other.kind, other.shares).prediction,
+      other.kind === kind
+        ? prediction
+        : appraise({ ...search, problem: asked }, other.kind, other.fractions).prediction,
   }));
   const localTokensPerSec = alternatives[0]?.prediction.decodeTokensPerSec ?? 0;
   let ground: Decision["ground"] = keeps && kind !== best.kind ? "kept" : "speed";

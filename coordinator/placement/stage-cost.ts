@@ -1,9 +1,22 @@
-import { minBatchTokens } from "./batch-tokens.js";
-import { type Prediction, predictShares } from "./cost-model.js";
-import { DEFAULT_PROMPT_TOKENS, type NodeFacts, type Problem, sum } from "./facts.js";
+import { sum } from "../../core/statistics.js";
+import type { ModelLayout } from "../../models/layout.js";
+import { type Prediction, predictFractions } from "./cost-model.js";
+import { DEFAULT_PROMPT_TOKENS, type NodeFacts, type Problem } from "./facts.js";
 import { callMs } from "./layer-cost.js";
 import type { Stage } from "./placement.js";
 import { stageLayout } from "./stage-memory.js";
+
+/** Below this, a step's fixed costs outweigh what more overlap gains. */
+const MIN_BATCH_TOKENS = 64;
+/** Kernels apply an expert to a tile of rows at once, so fewer rows than a tile take nearly as long. */
+const TILES = { cpu: { rows: 16, maxTokens: 128 }, gpu: { rows: 32, maxTokens: 512 } };
+
+/** The smallest micro-batch that is worth a stage's while: one that gives each expert a tile of rows. */
+export function minBatchTokens({ layers }: ModelLayout, onGpu: boolean): number {
+  const { rows, maxTokens } = onGpu ? TILES.gpu : TILES.cpu;
+  const filling = layers.map(({ expertCount, expertsUsed }) => (rows * expertCount) / expertsUsed);
+  return Math.min(maxTokens, Math.ceil(Math.max(MIN_BATCH_TOKENS, ...filling)));
+}
 
 /** Prefill's micro-batches overlap across stages. They are larger where each one reads experts from disk again. */
 const STREAMING_BATCH_ROWS = 512;
@@ -53,7 +66,7 @@ export function predictStages(problem: Problem, stages: BudgetedStage[]): Predic
     return {
       ...stage,
       usedBytes,
-      ...predictShares(
+      ...predictFractions(
         alone,
         part.layers.map(() => own),
         memory,

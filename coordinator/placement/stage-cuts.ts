@@ -1,7 +1,5 @@
-import { sparsityOf } from "./cost-model.js";
-import { CPU_BLOCK_MS } from "./direct-cost.js";
+import { CPU_BLOCK_MS, cacheHitRate, sparsityOf } from "./cost-model.js";
 import type { NodeFacts } from "./facts.js";
-import { cacheHitRate } from "./hit-rate.js";
 import { callMs, DETOUR_MS } from "./layer-cost.js";
 import type { Stage } from "./placement.js";
 import { stageWireBytes } from "./stage-cost.js";

@@ -1,6 +1,7 @@
+import { sum } from "../../core/statistics.js";
 import { layersIn, type ModelLayout } from "../../models/layout.js";
-import { layerBytes, type NodeFacts, type Problem, sum } from "./facts.js";
-import { minimumArenaBytes } from "./minimum-arena.js";
+import { minimumArenaBytes } from "./arenas.js";
+import { layerBytes, type NodeFacts, type Problem } from "./facts.js";
 import type { Stage } from "./placement.js";
 
 /** Hybrid models keep more KV cache in some blocks than in others, and the layout has only the total. */

@@ -6,12 +6,12 @@ import type { BenchFile } from "./bench-file.js";
 import type { Lab } from "./lab.js";
 import { expandMatrix } from "./matrix.js";
 import { runMicro } from "./micro.js";
-import { casesOf, checkRunCount, type PlannedArm, type PlannedJob, type Prompting, planJobs } from "./plan.js";
+import { casesOf, checkRunCount, type PlannedArm, type PlannedLaunch, type Prompting, planLaunches } from "./plan.js";
 import { type Labels, planId, Recorder } from "./recorder.js";
 import { ResultsFile } from "./results/file.js";
 import { type ResultRecord, recordsOf } from "./results/records.js";
 import { nodesUsed } from "./results/summary.js";
-import { runJobs } from "./run-jobs.js";
+import { runLaunches } from "./run-launches.js";
 import type { Matrix, Settings } from "./settings.js";
 
 export const DEFAULT_REPEATS = 3;
@@ -31,7 +31,7 @@ export interface Bench {
 
 export interface BenchPlan {
   arms: PlannedArm[];
-  jobs: PlannedJob[];
+  launches: PlannedLaunch[];
 }
 
 export interface BenchOutcome {
@@ -66,7 +66,7 @@ export async function planBench(lab: Lab, bench: Bench): Promise<BenchPlan> {
     specs.map((spec) => ({ ...spec, repeats: bench.repeats })),
     bench.prompting,
   );
-  return { arms, jobs: planJobs(arms, bench.prompting.workload, bench.warmup) };
+  return { arms, launches: planLaunches(arms, bench.prompting.workload, bench.warmup) };
 }
 
 function warnOfIdleWorkers({ arms }: BenchPlan, records: ResultRecord[]): void {
@@ -85,16 +85,16 @@ export async function runBench(
   plan: BenchPlan,
   choices: { output?: string | undefined; micro: boolean; fresh?: boolean | undefined },
 ): Promise<BenchOutcome> {
-  const { jobs } = plan;
-  const file = await ResultsFile.open(choices.output ?? `bench-${planId(jobs, labels).slice(0, 8)}.jsonl`);
-  const recorder = new Recorder(file, jobs, labels, !choices.fresh);
+  const { launches } = plan;
+  const file = await ResultsFile.open(choices.output ?? `bench-${planId(launches, labels).slice(0, 8)}.jsonl`);
+  const recorder = new Recorder(file, launches, labels, !choices.fresh);
   const done = recorder.finishedKeys().size;
   log.info(done > 0 ? `resuming ${file.path}, which has ${done} runs; --fresh starts again` : `writing ${file.path}`);
   const running = { ...lab.options, recorder };
   const measured = recordsOf(recorder.records, "micro").map(({ node }) => node);
   const workers = choices.micro ? lab.cluster.workers.filter(({ name }) => !measured.includes(name)) : [];
   if (workers.length > 0) await runMicro(workers, await lab.model(), running);
-  const failures = await runJobs(jobs, running);
+  const failures = await runLaunches(launches, running);
   warnOfIdleWorkers(plan, recorder.records);
   return { path: file.path, records: recorder.records, failures };
 }

@@ -6,10 +6,10 @@ import type { OnProgress } from "../../core/progress.js";
 import { modelHash } from "../../models/hashes/model-identity.js";
 import { readLayout } from "../../models/read-layout.js";
 import { settleArm } from "./arm.js";
-import { checkLeader } from "./jobs/lead.js";
+import { checkLeader } from "./launch/lead.js";
 import type { ArmSpec } from "./matrix.js";
 import { type BenchModel, casesOf, checkRunCount, type PlannedArm, type Prompting, withFittingCases } from "./plan.js";
-import type { Running } from "./run-jobs.js";
+import type { Running } from "./run-launches.js";
 import type { EngineSettings } from "./settings.js";
 
 export interface LabOptions extends Omit<Running, "recorder"> {

@@ -1,8 +1,8 @@
 import type { WorkerHandle } from "../../coordinator/cluster/connect.js";
 import { measureLink } from "../../coordinator/cluster/measure-link.js";
 import { loadModel } from "../../coordinator/inference/load.js";
+import { minimumArenaBytes } from "../../coordinator/placement/arenas.js";
 import { shapeOf } from "../../coordinator/placement/measure.js";
-import { minimumArenaBytes } from "../../coordinator/placement/minimum-arena.js";
 import { messageOf } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { ModelLayout } from "../../models/layout.js";
@@ -11,7 +11,7 @@ import { unary } from "../../proto/calls.js";
 import type { ProbeComputeResponse__Output as Compute } from "../../proto/generated/titan/v1/ProbeComputeResponse.js";
 import type { ProbeDiskResponse__Output as Disk } from "../../proto/generated/titan/v1/ProbeDiskResponse.js";
 import { NodeService } from "../../proto/services.js";
-import { hardwareOf } from "./jobs/observe.js";
+import { hardwareOf } from "./launch/observe.js";
 import { measureMiss } from "./miss-cost.js";
 import type { BenchModel } from "./plan.js";
 import type { Recorder } from "./recorder.js";

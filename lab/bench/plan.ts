@@ -7,7 +7,7 @@ import type { ModelLayout } from "../../models/layout.js";
 import type { Vocabulary } from "../../native/engine.js";
 import { type PromptChoice, selectPrompts, type Workload, type WorkloadPrompt } from "../common/workload.js";
 import type { Arm } from "./arm.js";
-import { type Case, sizeOf } from "./jobs/job.js";
+import { type Case, sizeOf } from "./launch/launch.js";
 import { groupBy } from "./results/metrics.js";
 import { type Claim, claimOf } from "./schedule.js";
 import { type Settings, WORKLOAD_SETTINGS } from "./settings.js";
@@ -35,7 +35,7 @@ export interface PlannedArm {
   repeats: number;
 }
 
-export interface PlannedJob {
+export interface PlannedLaunch {
   arm: Arm;
   model: BenchModel | undefined;
   claim: Claim;
@@ -110,14 +110,14 @@ function warmupOf({ prompts }: Workload, concurrency: number): Case {
 }
 
 /**
- * The jobs in order. Each repeat runs every arm once, and every other repeat goes backwards, so that a machine that
- * warms up or slows down weighs on all arms alike. A cold run has a job to itself.
+ * The launches in order. Each repeat runs every arm once, and every other repeat goes backwards, so that a machine that
+ * warms up or slows down weighs on all arms alike. A cold run has a launch to itself.
  */
-export function planJobs(arms: PlannedArm[], workload: Workload, warmups: number): PlannedJob[] {
+export function planLaunches(arms: PlannedArm[], workload: Workload, warmups: number): PlannedLaunch[] {
   const loadOf = ({ arm }: PlannedArm): string =>
     JSON.stringify([arm.name, Object.entries(arm.settings).filter(([name]) => !WORKLOAD_SETTINGS.includes(name))]);
   const loads = [...groupBy(arms, loadOf).values()];
-  const jobsOf = (sharing: PlannedArm[], repeat: number): PlannedJob[] => {
+  const launchesOf = (sharing: PlannedArm[], repeat: number): PlannedLaunch[] => {
     const { arm, model, repeats } = sharing[0] as PlannedArm;
     if (repeat > repeats) return [];
     const machines = [leaderName(arm), ...arm.workers.map(({ name }) => name)];
@@ -127,11 +127,11 @@ export function planJobs(arms: PlannedArm[], workload: Workload, warmups: number
         return { key, arm: own, case: one };
       }),
     );
-    const job = { arm, model, claim: claimOf(arm), repeat };
-    if (arm.options.cold) return runs.map((run) => ({ ...job, warmups: [], runs: [run] }));
-    return [{ ...job, warmups: Array(warmups).fill(warmupOf(workload, arm.concurrency)), runs }];
+    const launch = { arm, model, claim: claimOf(arm), repeat };
+    if (arm.options.cold) return runs.map((run) => ({ ...launch, warmups: [], runs: [run] }));
+    return [{ ...launch, warmups: Array(warmups).fill(warmupOf(workload, arm.concurrency)), runs }];
   };
   return Array.from({ length: Math.max(0, ...arms.map(({ repeats }) => repeats)) }, (_, round) =>
-    (round % 2 === 0 ? loads : loads.toReversed()).flatMap((sharing) => jobsOf(sharing, round + 1)),
+    (round % 2 === 0 ? loads : loads.toReversed()).flatMap((sharing) => launchesOf(sharing, round + 1)),
   ).flat();
 }

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { hashOf } from "../../models/hashes/model-identity.js";
-import type { BenchModel, PlannedJob } from "./plan.js";
+import type { BenchModel, PlannedLaunch } from "./plan.js";
 import type { ResultsFile } from "./results/file.js";
 import { commandProvenance } from "./results/provenance.js";
 import { type Provenance, RESULTS_VERSION, type ResultRecord, recordsOf, type Session } from "./results/records.js";
@@ -14,8 +14,8 @@ type Stamp = Pick<ResultRecord, "version" | "time" | "session" | "provenance">;
 type Unstamped<Record> = Record extends unknown ? Omit<Record, keyof Stamp> : never;
 
 /** Names a command's work, whenever and however often it runs. */
-export function planId(jobs: readonly PlannedJob[], labels: Labels): string {
-  return hashOf([labels, jobs.flatMap(({ runs }) => runs.map(({ key }) => key))]);
+export function planId(launches: readonly PlannedLaunch[], labels: Labels): string {
+  return hashOf([labels, launches.flatMap(({ runs }) => runs.map(({ key }) => key))]);
 }
 
 /** Gives records their provenance, keeps them, and writes each to the results file as it comes. */
@@ -28,9 +28,9 @@ export class Recorder {
   readonly #provenance: Omit<Provenance, "model" | "model_hash">;
 
   /** With `resume`, it goes on with the file's latest session of the same plan, unless that one is complete. */
-  constructor(file: ResultsFile | undefined, jobs: readonly PlannedJob[], labels: Labels, resume: boolean) {
-    const plan = planId(jobs, labels);
-    const runs = jobs.reduce((count, job) => count + job.runs.length, 0);
+  constructor(file: ResultsFile | undefined, launches: readonly PlannedLaunch[], labels: Labels, resume: boolean) {
+    const plan = planId(launches, labels);
+    const runs = launches.reduce((count, launch) => count + launch.runs.length, 0);
     const latest = resume ? file?.earlier.findLast(({ session }) => session.plan === plan)?.session : undefined;
     this.records = file?.earlier.filter(({ session }) => session.id === latest?.id) ?? [];
     const resumed = this.finishedKeys().size < runs ? latest : undefined;

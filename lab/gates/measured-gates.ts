@@ -1,5 +1,4 @@
-import { mean } from "../../core/statistics.js";
-import { sum } from "../../core/sum.js";
+import { mean, sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { estimateOf, groupBy, METRICS, type Metric, ratioOf, soundRuns } from "../bench/results/metrics.js";
 import type { Finding, NodeRecord, Run } from "../bench/results/records.js";

@@ -1,11 +1,11 @@
 import { TitanError, toTitanError } from "../../core/errors.js";
 import { withLeaderDefaults } from "../bench/arm.js";
 import type { Lab } from "../bench/lab.js";
-import { planJobs } from "../bench/plan.js";
+import { planLaunches } from "../bench/plan.js";
 import { type Labels, Recorder } from "../bench/recorder.js";
 import { ResultsFile } from "../bench/results/file.js";
 import { type Finding, type GateRecord, type ResultRecord, recordsOf } from "../bench/results/records.js";
-import { runJobs } from "../bench/run-jobs.js";
+import { runLaunches } from "../bench/run-launches.js";
 import type { Gate } from "./gate-file.js";
 import { type Judged, worst } from "./judge.js";
 import { Judging } from "./judging.js";
@@ -78,9 +78,13 @@ export async function runSuite(
   const { gates, skipped } = applicable(asked, subject);
   const suite = { ...asked, gates };
   for (const gate of gates) if (gate.check === "numerical") exactVariants(subject, gate);
-  const jobs = planJobs(await planTimedArms(lab, suite, subject, file !== undefined), suite.workload, suite.warmup);
-  const recorder = new Recorder(file, jobs, labels, false);
-  const failures = await runJobs(jobs, { ...options, recorder });
+  const launches = planLaunches(
+    await planTimedArms(lab, suite, subject, file !== undefined),
+    suite.workload,
+    suite.warmup,
+  );
+  const recorder = new Recorder(file, launches, labels, false);
+  const failures = await runLaunches(launches, { ...options, recorder });
   const [misuse] = [...failures].filter(([, error]) => error.exitCode === 2);
   if (misuse) throw new TitanError(misuse[1].code, `${misuse[0]}: ${misuse[1].message}`, { hint: misuse[1].hint });
 

@@ -1,6 +1,6 @@
 import type { Cluster } from "../../coordinator/cluster/connect.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { minimumArenaBytes } from "../../coordinator/placement/minimum-arena.js";
+import { minimumArenaBytes } from "../../coordinator/placement/arenas.js";
 import { budgetBytes, formatBytes } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { addon } from "../../native/addon.js";

@@ -7,8 +7,8 @@ import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, makePrompt } from "../../coordinator/inference/prompt.js";
 import { log } from "../../core/log.js";
 import type { OnProgress } from "../../core/progress.js";
-import { jobWorker } from "../bench/jobs/lead.js";
-import { reachAt } from "../bench/jobs/run-job.js";
+import { launchWorker } from "../bench/launch/lead.js";
+import { reachAt } from "../bench/launch/run-launch.js";
 import type { WorkloadPrompt } from "../common/workload.js";
 import { type Comparison, compareWith, type Trace, traceAnswer } from "./logit-trace.js";
 import { openRelay } from "./relay.js";
@@ -145,7 +145,7 @@ export class Trials {
     const relay = await openRelay(dropped.address);
     const { level } = log;
     try {
-      const workers = [await reachAt({ ...jobWorker(dropped), address: relay.address }), ...others];
+      const workers = [await reachAt({ ...launchWorker(dropped), address: relay.address }), ...others];
       return await this.#with({ ...variant, workers }, async (model) => {
         const [first] = this.#references as [Trace];
         const tracing = { length: first.steps.length, signal: this.#signal };

@@ -45,7 +45,7 @@ async function checkPathWasTaken(model: LoadedModel, path: Path, backend: Backen
   if (faults.length > 0) throw new TitanError("unavailable", faults.join(", "));
 }
 
-/** Loads a file in one of Titan's ways, and lends it to `use`. */
+/** Loads a file in one of Titan's ways, and passes it to `use`. */
 export async function onPath<Result>(
   file: string,
   path: Path,

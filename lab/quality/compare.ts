@@ -1,6 +1,6 @@
 import { type SnakeCased, snakeCased } from "../../coordinator/inference/run-record.js";
 import { log } from "../../core/log.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { checkSameVocabulary, pathOf } from "../../models/hashes/model-identity.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { type NodeCost, nodeCosts, timeFloorsMs, weightBytesPerToken } from "./cost.js";

@@ -2,7 +2,7 @@ import { COORDINATOR_NAME } from "../../coordinator/cluster/config.js";
 import type { LoadPlan } from "../../coordinator/inference/load-plan.js";
 import { ASSUMED_RATES, type Rates } from "../../coordinator/placement/facts.js";
 import { measureLocal } from "../../coordinator/placement/measure.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { Decoding } from "./measure.js";
 

@@ -1,6 +1,6 @@
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import type { Usage } from "../../coordinator/inference/usage.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { Distribution } from "./distribution.js";
 import { forceWindow } from "./forcing.js";
 import type { Reference } from "./reference.js";

@@ -4,7 +4,7 @@ import { makePrompt } from "../../coordinator/inference/prompt.js";
 import { JsonCache } from "../../core/json-cache.js";
 import { log } from "../../core/log.js";
 import { titanHome } from "../../core/paths.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { checkDiskSpace } from "../../models/disk-space.js";
 import { hashOf, modelHash } from "../../models/hashes/model-identity.js";

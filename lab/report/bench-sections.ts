@@ -38,7 +38,7 @@ function byMachine(runs: Run[]): Block[] {
     return `${leader}${rest && `, ${rest}`} (${nodes[0]?.hardware.device})`;
   };
   const together = led.filter(({ alongside }) => alongside.length > 0).length;
-  const text = `${together} of ${led.length} runs had jobs on other nodes beside them.`;
+  const text = `${together} of ${led.length} runs had launches on other nodes beside them.`;
   return [
     { kind: "text", tone: "quiet", text },
     ...speedBars(

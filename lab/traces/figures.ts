@@ -1,4 +1,4 @@
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { Counters } from "../../native/expert-cache.js";
 import type { Tally } from "../../native/simulator.js";
 

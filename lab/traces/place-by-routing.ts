@@ -1,8 +1,14 @@
-import { assemble } from "../../coordinator/placement/assemble.js";
+import { assemble } from "../../coordinator/placement/arenas.js";
 import { PLANNED_KINDS } from "../../coordinator/placement/candidates.js";
 import type { Problem } from "../../coordinator/placement/facts.js";
 import type { PlacedModel, PlaceOptions } from "../../coordinator/placement/place-model.js";
-import type { Placement } from "../../coordinator/placement/placement.js";
+import {
+  fractionsOf,
+  type Owners,
+  ownersOf,
+  type Placement,
+  shareBytes,
+} from "../../coordinator/placement/placement.js";
 import {
   dependsOnSpeed,
   leftOutOf,
@@ -11,9 +17,8 @@ import {
   TOLERANCE,
 } from "../../coordinator/placement/plan-placement.js";
 import { formatSpeed } from "../../coordinator/placement/reason.js";
-import { type Owners, ownersOf, shareBytes, sharesOf } from "../../coordinator/placement/shares.js";
 import { TitanError } from "../../core/errors.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { type Firing, firingOf, groupExperts } from "./group-experts.js";
 import { PlacementJudge, type Verdict } from "./placement-judge.js";
@@ -71,7 +76,7 @@ class Refiner {
   async #withOwners(plan: Plan, owners: Owners): Promise<Judged | undefined> {
     const { layout, nodes } = this.#problem;
     const ranks = Array.from({ length: Math.max(...owners.map(([first]) => first?.length ?? 1)) + 1 }, (_, rank) =>
-      sharesOf(
+      fractionsOf(
         owners.map((experts) => experts.map((list) => list.slice(rank))),
         nodes.length,
       ),

@@ -1,9 +1,9 @@
 import { DEFAULT_READERS } from "../../coordinator/inference/options.js";
+import { minimumArenaBytes } from "../../coordinator/placement/arenas.js";
 import type { Prediction } from "../../coordinator/placement/cost-model.js";
 import { layerBytes, type Problem } from "../../coordinator/placement/facts.js";
-import { minimumArenaBytes } from "../../coordinator/placement/minimum-arena.js";
 import type { Placement } from "../../coordinator/placement/placement.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { addon } from "../../native/addon.js";
 import type { Counters } from "../../native/expert-cache.js";
 import type { NativeTrace, Tally } from "../../native/simulator.js";

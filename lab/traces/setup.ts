@@ -3,7 +3,7 @@ import { ASSUMED_RATES, layerBytes, type NodeFacts, type WireMode } from "../../
 import type { Placement } from "../../coordinator/placement/placement.js";
 import { planPlacement } from "../../coordinator/placement/plan-placement.js";
 import { TitanError } from "../../core/errors.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { type Budget, budgetBytes } from "../../core/units.js";
 import { ggmlType } from "../../models/gguf/ggml-types.js";
 import type { ModelLayout } from "../../models/layout.js";

@@ -1,4 +1,4 @@
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { NO_EXPERT } from "../../native/routing.js";
 import { familiesOf, type Trace, tokenCount } from "./trace.js";
 

@@ -2,7 +2,7 @@ import { availableParallelism } from "node:os";
 import type { WireMode } from "../../coordinator/placement/facts.js";
 import { mapConcurrently } from "../../core/concurrently.js";
 import { TitanError } from "../../core/errors.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { addon } from "../../native/addon.js";
 import { POLICIES } from "../../native/expert-cache.js";

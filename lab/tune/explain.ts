@@ -1,4 +1,4 @@
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
 import { formatNumber, formatPercent } from "../common/document.js";
 import type { FreshRecord, StageResult } from "./result.js";

@@ -5,10 +5,10 @@ import { reachWorkers } from "../../coordinator/inference/workers.js";
 import { layerBytes } from "../../coordinator/placement/facts.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
 import { toTitanError } from "../../core/errors.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
+import type { Stage } from "./goal.js";
 import type { Objectives } from "./pareto.js";
-import type { Stage } from "./stage.js";
 
 /** What the planner expects of a candidate, before anything is loaded. */
 export interface Forecast {

@@ -2,8 +2,8 @@ import { formatBytes } from "../../core/units.js";
 import { formatNumber } from "../common/document.js";
 import { above } from "../quality/floor.js";
 import type { Forecast, Outlook } from "./forecast.js";
+import type { Stage } from "./goal.js";
 import { biasOf, type Candidate, keyOf, nameOf, without } from "./settings.js";
-import type { Stage } from "./stage.js";
 
 /** The planner is seldom wrong by a quarter, so this much slower is safely hopeless. */
 const HOPELESS_SLOWDOWN = 3;

@@ -1,13 +1,13 @@
 import type { SnakeCased } from "../../coordinator/inference/run-record.js";
 import type { Quality } from "../quality/measure.js";
 import type { Fresh } from "./confirm.js";
+import type { Stage } from "./goal.js";
 import type { Hardware } from "./hardware.js";
 import type { Preset } from "./pareto.js";
 import type { Dropped } from "./prune.js";
 import type { Trial } from "./search.js";
 import { biasOf, type Candidate, nameOf } from "./settings.js";
 import type { Speed } from "./speed.js";
-import type { Stage } from "./stage.js";
 import type { Floor } from "./workflow.js";
 
 export interface TrialRecord extends Candidate {

@@ -3,11 +3,11 @@ import { log } from "../../core/log.js";
 import { formatNumber } from "../common/document.js";
 import { type Shortfall, shortfallsOf } from "../quality/floor.js";
 import type { Quality } from "../quality/measure.js";
+import { type Stage, speedShortfalls } from "./goal.js";
 import { costOf, type Objectives, type Preset, pickBy } from "./pareto.js";
 import { addDropped, type Dropped, type Planned } from "./prune.js";
 import { biasOf, type Candidate, changesOf, keyOf, nameOf, without } from "./settings.js";
 import type { Speed } from "./speed.js";
-import { type Stage, speedShortfalls } from "./stage.js";
 import { qualitySettings, type Trials } from "./trials.js";
 
 /** A candidate that was run. One that misses the quality floor is not timed, unless it is the baseline. */

@@ -4,7 +4,7 @@ import type { LoadOptions } from "../../coordinator/inference/options.js";
 /** Flags of `titan run` without their dashes, and their values as a user would type them. */
 export type Settings = Record<string, string | true>;
 
-/** The command line owns the flags' parsers, and lends them. */
+/** The command line owns the flags' parsers, and passes them. */
 export type ParseSettings = (settings: Settings) => LoadOptions;
 
 /** One way to run a stage. */

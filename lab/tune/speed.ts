@@ -4,7 +4,7 @@ import type { LoadOptions } from "../../coordinator/inference/options.js";
 import type { Prompt } from "../../coordinator/inference/prompt.js";
 import { Scheduler } from "../../coordinator/scheduling/scheduler.js";
 import { mapConcurrently } from "../../core/concurrently.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { KiB } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { Objectives } from "./pareto.js";

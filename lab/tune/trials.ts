@@ -6,10 +6,10 @@ import { hashOf } from "../../models/hashes/model-identity.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { Quality } from "../quality/measure.js";
 import { prepareReference, type Reference } from "../quality/reference.js";
+import type { Stage } from "./goal.js";
 import { type Planned, placingOf } from "./prune.js";
 import { biasOf, type Candidate, type ParseSettings, type Settings, without } from "./settings.js";
 import type { Speed } from "./speed.js";
-import type { Stage } from "./stage.js";
 import { runInProcess } from "./trial-process.js";
 
 export interface Model {

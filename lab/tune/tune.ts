@@ -5,12 +5,12 @@ import { shortfallsOf } from "../quality/floor.js";
 import { confirm } from "./confirm.js";
 import { explain } from "./explain.js";
 import { Forecaster, type Outlook } from "./forecast.js";
+import { describeStageFloor, type Stage } from "./goal.js";
 import { paretoSet, pickBy } from "./pareto.js";
 import { type Dropped, placingOf, prune } from "./prune.js";
 import { freshRecord, type StageResult, trialRecord } from "./result.js";
 import { hasPassed, objectivesOf, search, type Trial } from "./search.js";
 import { type Candidate, keyOf, nameOf } from "./settings.js";
-import { describeStageFloor, type Stage } from "./stage.js";
 import { type Model, type Setting, trialsOf } from "./trials.js";
 
 export const DEFAULT_BUDGET_MS = 10 * 60_000;

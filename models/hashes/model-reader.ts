@@ -16,7 +16,7 @@ export class ModelReader {
     this.identity = identity;
   }
 
-  /** Lends a reader to `use`. If the files have changed by the end, that is the error, whatever else went wrong. */
+  /** Passes a reader to `use`. If the files have changed by the end, that is the error, whatever else went wrong. */
   static async with<Result>(layout: ModelLayout, use: (reader: ModelReader) => Promise<Result>): Promise<Result> {
     const paths = layout.files.map(({ path }) => path);
     const reader = new ModelReader(paths, await identityOf(paths));

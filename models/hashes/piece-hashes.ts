@@ -5,7 +5,7 @@ import type { ExpertHash } from "../../core/ids.js";
 import { JsonCache } from "../../core/json-cache.js";
 import { oneAtATime } from "../../core/one-at-a-time.js";
 import type { OnProgress } from "../../core/progress.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { addon } from "../../native/addon.js";
 import { partsOf, type RecordHeader, recordBytes, recordsAtOnce } from "../../proto/record.js";
 import type { ModelReader } from "./model-reader.js";

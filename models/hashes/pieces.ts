@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { TitanError } from "../../core/errors.js";
 import type { Span } from "../../core/spans.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { MiB } from "../../core/units.js";
 import type { ExpertLayer, ModelLayout } from "../layout.js";
 

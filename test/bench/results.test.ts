@@ -2,8 +2,8 @@ import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { estimateMean, estimateRatio } from "../../core/statistics.js";
-import { timingOf } from "../../lab/bench/jobs/timing.js";
-import { planJobs } from "../../lab/bench/plan.js";
+import { timingOf } from "../../lab/bench/launch/timing.js";
+import { planLaunches } from "../../lab/bench/plan.js";
 import { formatCsv } from "../../lab/bench/results/csv.js";
 import { ResultsFile, readResults } from "../../lab/bench/results/file.js";
 import { summarise } from "../../lab/bench/results/summary.js";
@@ -63,13 +63,13 @@ test("arms are interleaved, share a load if only their prompts differ, and load 
     repeats: 2,
   });
   const arms = [arm("a", { family: "x" }), arm("b", { family: "y" }), arm("c", { start: "cold" }, true)];
-  const jobs = planJobs(arms, { prompts: [prompt] }, 1).map(
+  const launches = planLaunches(arms, { prompts: [prompt] }, 1).map(
     ({ warmups, runs }) => `${warmups.length}${runs.map((run) => run.arm.label).join("")}`,
   );
-  expect(jobs).toEqual(["1aabb", "0c", "0c", "0c", "0c", "1aabb"]);
+  expect(launches).toEqual(["1aabb", "0c", "0c", "0c", "0c", "1aabb"]);
 });
 
-test("a job runs exactly when no earlier unfinished job shares a machine with it", async () => {
+test("a launch runs exactly when no earlier unfinished launch shares a machine with it", async () => {
   const claim = fc.oneof(
     { weight: 6, arbitrary: fc.subarray(["a", "b", "c", "d"], { minLength: 1 }) },
     { weight: 1, arbitrary: fc.constant("everything") },
@@ -78,17 +78,18 @@ test("a job runs exactly when no earlier unfinished job shares a machine with it
     x.claim === "everything" || y.claim === "everything" || x.claim.some((host) => y.claim.includes(host));
   const property = fc.asyncProperty(
     fc.array(fc.record({ claim, turns: fc.nat(3) }), { maxLength: 10 }),
-    async (jobs) => {
+    async (launches) => {
       const [started, ended] = [new Set(), new Set()];
-      const free = (job) => jobs.slice(0, jobs.indexOf(job)).every((other) => ended.has(other) || !clash(job, other));
-      await runSideBySide(jobs, async (job) => {
-        expect(free(job)).toBe(true);
-        started.add(job);
-        for (let turn = 0; turn <= job.turns; turn++) await setImmediate();
-        expect(jobs.filter((other) => free(other) && !started.has(other))).toEqual([]);
-        ended.add(job);
+      const free = (launch) =>
+        launches.slice(0, launches.indexOf(launch)).every((other) => ended.has(other) || !clash(launch, other));
+      await runSideBySide(launches, async (launch) => {
+        expect(free(launch)).toBe(true);
+        started.add(launch);
+        for (let turn = 0; turn <= launch.turns; turn++) await setImmediate();
+        expect(launches.filter((other) => free(other) && !started.has(other))).toEqual([]);
+        ended.add(launch);
       });
-      expect(ended.size).toBe(jobs.length);
+      expect(ended.size).toBe(launches.length);
     },
   );
   await fc.assert(property, { seed: 6, numRuns: 200 });

@@ -2,14 +2,14 @@ import { rmSync } from "node:fs";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { findWorker, lastKnownHost } from "../../coordinator/cluster/addresses.js";
 import { localNetworkHint } from "../../coordinator/cluster/local-network-macos.js";
-import { mergeSightings, toSighting } from "../../coordinator/cluster/sightings.js";
+import { hostsOf, readAnswer } from "../../coordinator/cluster/mdns-answers.js";
 import { TitanError } from "../../core/errors.js";
 import { titanHome } from "../../core/paths.js";
 
 // These tests decide who answers where, and send nothing. lan.test.ts has the real network.
 const lan = vi.hoisted(() => ({ nodes: {}, announced: [] }));
 vi.mock("../../coordinator/cluster/discovery.js", () => ({
-  browse: async (_, onSighting) => lan.announced.forEach(onSighting),
+  browse: async (_, onFound) => lan.announced.forEach(onFound),
 }));
 vi.mock("../../coordinator/cluster/ssh-config.js", () => ({ resolveSshHost: (hostName) => ({ hostName }) }));
 
@@ -73,16 +73,16 @@ describe("answers", () => {
     { txt: undefined },
     { port: 0 },
   ])("a malformed one is dropped: %j", (fault) => {
-    expect(toSighting({ ...worker, ...fault })).toBeUndefined();
+    expect(readAnswer({ ...worker, ...fault })).toBeUndefined();
   });
 
   test("a host name that is not plain is never used", () => {
-    expect(toSighting({ ...ssh, host: "-o x.local" })).toMatchObject({ hostname: undefined, addresses: [ip(1)] });
+    expect(readAnswer({ ...ssh, host: "-o x.local" })).toMatchObject({ hostname: undefined, addresses: [ip(1)] });
   });
 
   test("one machine is one row for each of its workers", () => {
-    const sightings = [ssh, worker, worker, { ...worker, port: 7412 }, ssh].map(toSighting);
-    expect(mergeSightings(sightings)).toMatchObject(
+    const services = [ssh, worker, worker, { ...worker, port: 7412 }, ssh].map(readAnswer);
+    expect(hostsOf(services)).toMatchObject(
       [7411, 7412].map((port) => ({ hostname: "Studio-2.local", addresses: [ip(1)], sshPort: 22, worker: { port } })),
     );
   });

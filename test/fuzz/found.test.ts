@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { matchesPatterns } from "../../coordinator/cluster/ssh-pattern.js";
 import { parseDuration } from "../../core/units.js";
-import { parseJob } from "../../lab/bench/jobs/parse-job.js";
+import { parseLaunch } from "../../lab/bench/launch/parse-launch.js";
 import { loadWorkload } from "../../lab/common/workload.js";
 import { parseJsonLines } from "../../lab/traces/formats/json-lines.js";
 import { generatedModel } from "../support/generated-models.js";
@@ -37,11 +37,11 @@ test("a duration is never longer than a timer can wait", () => {
   ]);
 });
 
-test("a job names the field that it lacks", () => {
+test("a launch names the field that it lacks", () => {
   const job = { version: 1, leader: "a", workers: [], options: {}, seed: 1, warmups: [], cases: [{ prompts: [{}] }] };
-  expect(() => parseJob(JSON.stringify(job))).toThrow("cannot read job.cases[0].prompts[0].input");
-  expect(() => parseJob('{"version":2}')).toThrow("runs jobs of version 1, not 2");
-  expect(() => parseJob("{")).toThrow("cannot read job:");
+  expect(() => parseLaunch(JSON.stringify(job))).toThrow("cannot read launch.cases[0].prompts[0].input");
+  expect(() => parseLaunch('{"version":2}')).toThrow("runs launches of version 1, not 2");
+  expect(() => parseLaunch("{")).toThrow("cannot read launch:");
 });
 
 test("a model that fails an assertion of llama.cpp's is refused, and the next one loads", async () => {

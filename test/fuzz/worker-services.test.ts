@@ -2,7 +2,7 @@ import { copyFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { createAuthority, issueCertificate } from "../../deploy/keys-certificates.js";
-import { JOB_VERSION } from "../../lab/bench/jobs/job.js";
+import { LAUNCH_VERSION } from "../../lab/bench/launch/launch.js";
 import { addon } from "../../native/addon.js";
 import { BenchService, NodeService, StoreService } from "../../proto/services.js";
 import { generatedModel } from "../support/generated-models.js";
@@ -83,7 +83,7 @@ describe("a worker refuses or answers a changed request, and lives on", { timeou
     copyFileSync(await generatedModel("olmoe"), join(worker.handle.hello.storePath, "whole-models", "model.gguf"));
     const prompts = [{ id: "a", family: "a", split: "fit", input: "Why?", followUps: [] }];
     const job = {
-      version: JOB_VERSION,
+      version: LAUNCH_VERSION,
       leader: "one",
       seed: 1,
       warmups: [],

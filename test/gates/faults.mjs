@@ -1,4 +1,4 @@
-// Preloaded into the built `titan` with --import. FAULTS names the faults to plant in a worker or a job's process.
+// Preloaded into the built `titan` with --import. FAULTS names the faults to plant in a worker or a launch's process.
 import { setTimeout as sleep } from "node:timers/promises";
 
 const faults = process.env.FAULTS.split(",");
@@ -17,7 +17,7 @@ if (faults.includes("perturb")) {
 
 if (faults.includes("overrun")) globalThis.ballast = Buffer.alloc(320e6, 1);
 
-if (faults.includes("bad cache") && process.argv[1].includes("jobs")) {
+if (faults.includes("bad cache") && process.argv[1].includes("launch")) {
   const { LoadedModel } = await built("coordinator/inference/loaded-model.js");
   const { start, prototype } = LoadedModel;
   // The cache gets a quarter of the memory that the planner counted on.

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { resolveBudgets } from "../../coordinator/placement/budgets.js";
-import { expectedHitRate } from "../../coordinator/placement/hit-rate.js";
+import { expectedHitRate } from "../../coordinator/placement/cost-model.js";
 import { expertsOf } from "../../coordinator/placement/placement.js";
 import { dependsOnSpeed, planPlacement } from "../../coordinator/placement/plan-placement.js";
 import { asPrevious, GB, node, ownerNames, paperModel } from "./literals.js";

@@ -1,5 +1,5 @@
 import { ASSUMED_RATES } from "../../coordinator/placement/facts.js";
-import { ownersOf } from "../../coordinator/placement/shares.js";
+import { ownersOf } from "../../coordinator/placement/placement.js";
 
 export const GB = 1e9;
 

@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { startLocalWorkers } from "../../coordinator/cluster/local-workers.js";
-import { READS_PER_MISS } from "../../coordinator/placement/hit-rate.js";
+import { READS_PER_MISS } from "../../coordinator/placement/cost-model.js";
 import { titanHome } from "../../core/paths.js";
 import { titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";

@@ -1,10 +1,9 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { minimumArenaBytes } from "../../coordinator/placement/minimum-arena.js";
-import { expertsOf } from "../../coordinator/placement/placement.js";
+import { minimumArenaBytes } from "../../coordinator/placement/arenas.js";
+import { expertsOf, ownersOf } from "../../coordinator/placement/placement.js";
 import { formatPlanFile, planFileFormat } from "../../coordinator/placement/plan-file.js";
 import { planPlacement } from "../../coordinator/placement/plan-placement.js";
-import { ownersOf } from "../../coordinator/placement/shares.js";
 import { parseYaml } from "../../core/yaml-file.js";
 import { asPrevious, GB, node, ownerNames, paperModel } from "./literals.js";
 

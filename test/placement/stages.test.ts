@@ -2,10 +2,10 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { minBatchTokens } from "../../coordinator/placement/batch-tokens.js";
 import { choosePlan } from "../../coordinator/placement/choose-plan.js";
 import { formatPlanFile } from "../../coordinator/placement/plan-file.js";
 import { planFromFile } from "../../coordinator/placement/plan-from-file.js";
+import { minBatchTokens } from "../../coordinator/placement/stage-cost.js";
 import { scratchDir } from "../support/scratch.js";
 import { asPrevious, GB, node, paperModel } from "./literals.js";
 

@@ -6,7 +6,7 @@ import { readLayout } from "../../models/read-layout.js";
 
 export const NO_WORKERS = { workers: [], absent: [], close: async () => {} };
 
-/** Lends a loaded model to `use`. By default: the CPU, the exact wire, no workers, and patience with slow ones. */
+/** Passes a loaded model to `use`. By default: the CPU, the exact wire, no workers, and patience with slow ones. */
 export async function withLoaded(path, options: LoadOptions, use) {
   const alone = options.localWorkers === undefined && options.cluster === undefined && { connected: NO_WORKERS };
   const defaults: LoadOptions = { backend: "cpu", wire: "exact", hedge: false, ctx: 1024, ...alone };

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { afterAll, beforeAll } from "vitest";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { minimumArenaBytes } from "../../coordinator/placement/minimum-arena.js";
+import { minimumArenaBytes } from "../../coordinator/placement/arenas.js";
 import { readLayout } from "../../models/read-layout.js";
 
 export { variedTokens } from "./varied-tokens.js";

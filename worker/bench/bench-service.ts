@@ -8,7 +8,7 @@ import { toStatus } from "../../proto/calls.js";
 import type { BenchServiceHandlers } from "../../proto/services.js";
 import type { WorkerContext } from "../context.js";
 import type { Listening } from "../listen.js";
-import { lend, type OwnServices } from "./lend.js";
+import { type OwnServices, serveLeader } from "./serve-leader.js";
 
 /** A handler whose signal aborts when the caller leaves. */
 function streamHandler<Request, Response>(
@@ -41,7 +41,7 @@ export function benchService(
       const where = { modelPath: wholeModelPath(context, modelFile), memoryLimitBytes: context.options.memoryBytes };
       if (leading?.left.aborted) await leading.ended;
       if (leading || context.drain.draining) {
-        throw new TitanError("unavailable", leading ? "it is leading another job" : "it has been drained", {
+        throw new TitanError("unavailable", leading ? "it is leading another benchmark" : "it has been drained", {
           hint: "Run the command again when it is free.",
         });
       }
@@ -55,6 +55,8 @@ export function benchService(
       leading = { left: signal, ended: running.catch(() => {}) };
       await running;
     }),
-    Lend: streamHandler((keys, send, signal) => lend(services, listening.host, keys, (port) => send({ port }), signal)),
+    Lend: streamHandler((keys, send, signal) =>
+      serveLeader(services, listening.host, keys, (port) => send({ port }), signal),
+    ),
   };
 }

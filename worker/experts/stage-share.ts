@@ -1,4 +1,5 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { addon } from "../../native/addon.js";
 import type { Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
@@ -9,7 +10,6 @@ import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.j
 import type { RouterMatrix__Output as RouterMatrix } from "../../proto/generated/titan/v1/RouterMatrix.js";
 import type { Stage__Output as Stage } from "../../proto/generated/titan/v1/Stage.js";
 import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
-import { sumOf } from "../../proto/record.js";
 import type { WorkerContext } from "../context.js";
 import { checkStageContext } from "./check-stage.js";
 
@@ -53,7 +53,7 @@ export class StageShare {
     const stage = open.stage as Stage;
     const { backend, threads = defaultThreads() } = context.options;
     const experts = expertRecords(open, stage);
-    const expertBytes = sumOf(experts.flatMap(({ partBytes }) => partBytes));
+    const expertBytes = sum(experts.flatMap(({ partBytes }) => partBytes));
     const budgetBytes = cache.budgetBytes - stage.fixedBytes;
     if (budgetBytes < 0) {
       const sizes = `${formatBytes(stage.fixedBytes)} for dense weights and KV cache, and has ${formatBytes(cache.budgetBytes)}`;
@@ -108,7 +108,7 @@ export class StageShare {
     const stray = step.tables.find(({ name }) => !LOOKUP_TABLE.test(name));
     if (stray) throw new TitanError("invalid_input", `${stray.name.slice(0, 80)} is not a table of this stage`);
     const { changes, entries } = step;
-    const count = sumOf(entries.map(({ tokenCount }) => tokenCount));
+    const count = sum(entries.map(({ tokenCount }) => tokenCount));
     if (count > this.#fixed.maxTokens) {
       throw new TitanError("invalid_input", `a step of ${count} tokens is over this stage's ${this.#fixed.maxTokens}`);
     }

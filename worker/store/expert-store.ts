@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { errnoOf, TitanError } from "../../core/errors.js";
 import { asExpertHash } from "../../core/ids.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { type RecordHeader, recordBytes } from "../../proto/record.js";
 import { ensureStoreFormat } from "./format.js";
 import { Inventory } from "./inventory.js";

@@ -2,7 +2,7 @@ import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { identityOf } from "../../core/file-identity.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { Manifest } from "./model-manifest.js";
 
 const DRAFT = /^\.(.*)\.[0-9a-f]{16}\.partial$/s;

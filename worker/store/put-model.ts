@@ -1,7 +1,7 @@
 import { rename, stat } from "node:fs/promises";
 import { mapConcurrently } from "../../core/concurrently.js";
 import { TitanError } from "../../core/errors.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import type { Model__Output as Model } from "../../proto/generated/titan/v1/Model.js";
 import type { PutModelResponse } from "../../proto/generated/titan/v1/PutModelResponse.js";
 import { recordsAtOnce } from "../../proto/record.js";

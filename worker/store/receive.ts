@@ -1,5 +1,5 @@
 import { TitanError } from "../../core/errors.js";
-import { sum } from "../../core/sum.js";
+import { sum } from "../../core/statistics.js";
 import { checkHeader, partsOf, type RecordHeader, recordBytes, recordsAtOnce } from "../../proto/record.js";
 
 /** Enough to hide the wait for each sync behind the next records' arrival. */

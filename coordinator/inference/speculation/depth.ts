@@ -1,4 +1,4 @@
-import { sum } from "../../placement/facts.js";
+import { sum } from "../../../core/statistics.js";
 import { Costs, median, STALE_STEPS, withSample } from "./costs.js";
 
 /** The counts of drafted tokens that a step may have. Few, so that each is soon measured. */

@@ -1,7 +1,7 @@
 import { commonPrefix } from "../../../core/common-prefix.js";
+import { sum } from "../../../core/statistics.js";
 import { addon } from "../../../native/addon.js";
 import type { Engine } from "../../../native/engine.js";
-import { sum } from "../../placement/facts.js";
 import { cacheSettings } from "../options.js";
 import { MAX_DRAFTED } from "./depth.js";
 import type { DraftFile } from "./draft-file.js";

@@ -1,3 +1,4 @@
+import { sum } from "../../../core/statistics.js";
 import { ModelReader } from "../../../models/hashes/model-reader.js";
 import { hashPieces } from "../../../models/hashes/piece-hashes.js";
 import { tensorPieces } from "../../../models/hashes/pieces.js";
@@ -5,7 +6,6 @@ import { layersIn, type Matrix } from "../../../models/layout.js";
 import type { BlockRange, ModelOutline } from "../../../models/outline.js";
 import type { RouterMatrix } from "../../../proto/generated/titan/v1/RouterMatrix.js";
 import type { Stage } from "../../../proto/generated/titan/v1/Stage.js";
-import { sum } from "../../placement/facts.js";
 import type { LoadPlan } from "../load-plan.js";
 
 /** What a worker needs, beside the experts' hashes, to load a stage from its store. */

@@ -2,7 +2,7 @@ import { TitanError } from "../../../core/errors.js";
 import type { ModelOutline } from "../../../models/outline.js";
 import type { Engine, StepEntry, StepResult } from "../../../native/engine.js";
 import type { StageRange } from "../../../native/stage.js";
-import { minBatchTokens } from "../../placement/batch-tokens.js";
+import { minBatchTokens } from "../../placement/stage-cost.js";
 import type { ExpertLink } from "../expert-link.js";
 import type { LoadPlan, StagePlan } from "../load-plan.js";
 import type { StepOptions } from "../loaded-model.js";

@@ -1,10 +1,11 @@
+import { sum } from "../../../core/statistics.js";
 import { layersIn } from "../../../models/layout.js";
 import { addon } from "../../../native/addon.js";
 import type { Engine, StepEntry } from "../../../native/engine.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
 import { applyChange, type SequenceChange, type StageRange, type StepManner } from "../../../native/stage.js";
-import { layerBytes, sum } from "../../placement/facts.js";
-import { minimumArenaBytes } from "../../placement/minimum-arena.js";
+import { minimumArenaBytes } from "../../placement/arenas.js";
+import { layerBytes } from "../../placement/facts.js";
 import type { LoadPlan } from "../load-plan.js";
 import { engineOptions, shardedLayer } from "../model-file.js";
 import { isAutoBudget } from "../options.js";

@@ -88,7 +88,7 @@ const run = z.object({
   lossy: z.boolean().default(false),
   route_bias: z.number().default(0),
   leader: z.string(),
-  /** The leaders of the jobs that ran at the same time. */
+  /** The leaders of the launches that ran at the same time. */
   alongside: z.array(z.string()),
   repeat: z.number(),
   start: z.enum(["cold", "warm"]),

@@ -3,7 +3,7 @@ import type { NodeFacts } from "../../../coordinator/placement/facts.js";
 import { type PlaceOptions, placeModel } from "../../../coordinator/placement/place-model.js";
 import { planPlacement } from "../../../coordinator/placement/plan-placement.js";
 import { TitanError } from "../../../core/errors.js";
-import { sum } from "../../../core/sum.js";
+import { sum } from "../../../core/statistics.js";
 import { formatBytes } from "../../../core/units.js";
 import type { ModelLayout } from "../../../models/layout.js";
 import type { Rule } from "./plan.js";

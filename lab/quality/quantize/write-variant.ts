@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { errnoOf, messageOf, TitanError } from "../../../core/errors.js";
 import type { OnProgress } from "../../../core/progress.js";
-import { sum } from "../../../core/sum.js";
+import { sum } from "../../../core/statistics.js";
 import { checkDiskSpace } from "../../../models/disk-space.js";
 import { tensorBytes } from "../../../models/gguf/ggml-types.js";
 import { writeGguf } from "../../../models/gguf/writer.js";

@@ -9,15 +9,15 @@ import { formatBytes } from "../../../core/units.js";
 import type { ModelLayout } from "../../../models/layout.js";
 import type { Probe } from "../../../native/engine.js";
 import { answerAlone, answerTogether } from "./answer.js";
-import { type Case, type Job, type JobEvent, type JobWorker, sizeOf } from "./job.js";
+import { type Case, type Launch, type LaunchEvent, type LaunchWorker, sizeOf } from "./launch.js";
 import { Observer } from "./observe.js";
 import { type Input, playTurns } from "./timing.js";
 
-/** The workers may be busy ending the job before this one. */
+/** The workers may be busy ending the launch before this one. */
 const HANDSHAKE_TIMEOUT_MS = 20_000;
 
 /** A handle that dials one address and searches no further. */
-export async function reachAt({ name, address, config, local }: JobWorker): Promise<WorkerHandle> {
+export async function reachAt({ name, address, config, local }: LaunchWorker): Promise<WorkerHandle> {
   const locate: Locate = async (limits) => ({ address, hello: await handshake(name, address, limits) });
   // The planner only asks whether a worker is local. Its process belongs to the command.
   const source = { name, locate, ...(config && { config }), ...(local && { local: new LocalWorker(0) }) };
@@ -25,9 +25,13 @@ export async function reachAt({ name, address, config, local }: JobWorker): Prom
 }
 
 /** Loads the model, warms it up and times each case. */
-export async function runJob(layout: ModelLayout, job: Job, emit: (event: JobEvent) => void): Promise<void> {
-  const { options, cases, warmups, seed } = job;
-  const workers = await Promise.all(job.workers.map(reachAt));
+export async function runLaunch(
+  layout: ModelLayout,
+  launch: Launch,
+  emit: (event: LaunchEvent) => void,
+): Promise<void> {
+  const { options, cases, warmups, seed } = launch;
+  const workers = await Promise.all(launch.workers.map(reachAt));
   const earlierPeaks = await Observer.peaksOf(workers);
   const sequences = cases[0]?.prompts.length ?? 1;
   const tailor = async (probe: Probe): Promise<LoadOptions> => {
@@ -48,7 +52,7 @@ export async function runJob(layout: ModelLayout, job: Job, emit: (event: JobEve
     tailor,
   );
   try {
-    const observer = new Observer(model, job.leader, earlierPeaks);
+    const observer = new Observer(model, launch.leader, earlierPeaks);
     const play = (one: Case, observe: boolean) => {
       const cached: number[] = [];
       const scheduler = sequences > 1 ? new Scheduler(model) : undefined;

@@ -1,8 +1,7 @@
 import type { Message } from "../../../coordinator/inference/prompt.js";
-import { percentile } from "../../../core/statistics.js";
-import { sum } from "../../../core/sum.js";
+import { percentile, sum } from "../../../core/statistics.js";
 import type { Measurement } from "../results/records.js";
-import type { Case } from "./job.js";
+import type { Case } from "./launch.js";
 
 /** One request as its client saw it. Times are from the start of the run. */
 export interface Answer {

@@ -3,7 +3,7 @@ import { Readable } from "node:stream";
 import { z } from "zod";
 import { messageOf, TitanError } from "../../../core/errors.js";
 import { parseJson } from "../results/file.js";
-import type { Job, OnMeasured } from "./job.js";
+import type { Launch, OnMeasured } from "./launch.js";
 import { type Answer, type Input, playTurns } from "./timing.js";
 
 const HINT = "Check that the server is running, and that the URL is the base of its OpenAI API.";
@@ -145,7 +145,7 @@ export class Endpoint {
 
 export async function timeEndpoint(
   endpoint: Endpoint,
-  { warmups, cases, seed }: Pick<Job, "warmups" | "cases" | "seed">,
+  { warmups, cases, seed }: Pick<Launch, "warmups" | "cases" | "seed">,
   onMeasured: OnMeasured,
 ): Promise<void> {
   await endpoint.negotiate(cases.some(({ prompts }) => prompts.some(({ input }) => typeof input === "string")));

@@ -12,40 +12,44 @@ import type { KeyFile } from "../../../proto/key-files.js";
 import { BenchService } from "../../../proto/services.js";
 import type { Arm } from "../arm.js";
 import { parseJson } from "../results/file.js";
-import type { Job, JobEvent, JobWorker } from "./job.js";
+import type { Launch, LaunchEvent, LaunchWorker } from "./launch.js";
 
 /** Makes a new authority, and with it keys for one leader and its workers. */
-export type MakeJobKeys = () => Promise<{ leader: KeyFile; worker: KeyFile }>;
+export type MakeLaunchKeys = () => Promise<{ leader: KeyFile; worker: KeyFile }>;
 
 export interface Leading {
   layout: ModelLayout;
   arm: Pick<Arm, "leader" | "workers">;
-  makeKeys: MakeJobKeys;
-  onEvent(event: JobEvent): void;
+  makeKeys: MakeLaunchKeys;
+  onEvent(event: LaunchEvent): void;
   signal: AbortSignal;
 }
 
 /** Refuses a leader that lacks the model. A local worker gets it, since nothing crosses the network. */
 export async function checkLeader(leader: WorkerHandle, layout: ModelLayout, options: SyncOptions): Promise<void> {
   if (!leader.local && (await syncModel(leader, layout, { ...options, dryRun: true })).sentBytes > 0) {
-    throw new TitanError("not_found", `${leader.name} cannot lead a job: it does not hold all of ${layout.name}`, {
-      hint: `Run \`titan deploy MODEL --full --nodes ${leader.name}\`.`,
-    });
+    throw new TitanError(
+      "not_found",
+      `${leader.name} cannot lead a benchmark: it does not hold all of ${layout.name}`,
+      {
+        hint: `Run \`titan deploy MODEL --full --nodes ${leader.name}\`.`,
+      },
+    );
   }
   await syncModel(leader, layout, options);
 }
 
-export function jobWorker({ name, address, config, local }: WorkerHandle): JobWorker {
+export function launchWorker({ name, address, config, local }: WorkerHandle): LaunchWorker {
   return { name, address, config, local: local !== undefined };
 }
 
-/** Has the worker serve `leader` under the job's keys until `until` aborts. */
+/** Has the worker serve `leader` under the launch's keys until `until` aborts. */
 async function borrow(
   worker: WorkerHandle,
   leader: WorkerHandle,
   keys: KeyFile,
   until: AbortSignal,
-): Promise<JobWorker> {
+): Promise<LaunchWorker> {
   const client = worker.client(BenchService);
   const call = client.lend(keys).on("error", () => {});
   until.addEventListener("abort", () => {
@@ -57,12 +61,12 @@ async function borrow(
   });
   const elsewhere = isLoopback(worker.address) && !isLoopback(leader.address);
   const host = (elsewhere && worker.hello.addresses[0]) || hostOf(worker.address);
-  return { ...jobWorker(worker), address: joinHostPort(host, port) };
+  return { ...launchWorker(worker), address: joinHostPort(host, port) };
 }
 
 async function leadOnWorker(
   leader: WorkerHandle,
-  job: Omit<Job, "workers">,
+  launch: Omit<Launch, "workers">,
   leading: Leading,
   onLine: (line: string) => void,
 ): Promise<void> {
@@ -78,7 +82,7 @@ async function leadOnWorker(
     await leader.withClient(BenchService, async (client) => {
       signal.throwIfAborted();
       const [modelFile = ""] = shippedNames(layout);
-      const call = client.lead({ modelFile, job: JSON.stringify({ ...job, workers, keys: keys?.leader }) });
+      const call = client.lead({ modelFile, job: JSON.stringify({ ...launch, workers, keys: keys?.leader }) });
       until.addEventListener("abort", () => call.on("error", () => {}).cancel());
       for await (const { event } of call) onLine(event);
     });
@@ -89,14 +93,14 @@ async function leadOnWorker(
   }
 }
 
-/** Runs a job on its leader, and throws what made it fail. */
-export async function leadJob(job: Omit<Job, "workers">, leading: Leading): Promise<void> {
+/** Runs a launch on its leader, and throws what made it fail. */
+export async function leadLaunch(launch: Omit<Launch, "workers">, leading: Leading): Promise<void> {
   const { layout, arm, onEvent } = leading;
   const failed = new AbortController();
   const signal = AbortSignal.any([leading.signal, failed.signal]);
-  let reported: JobEvent["error"];
+  let reported: LaunchEvent["error"];
   const onLine = (line: string): void => {
-    const event = (parseJson(line) ?? {}) as JobEvent;
+    const event = (parseJson(line) ?? {}) as LaunchEvent;
     reported ??= event.error;
     try {
       onEvent(event);
@@ -104,9 +108,9 @@ export async function leadJob(job: Omit<Job, "workers">, leading: Leading): Prom
       failed.abort(error);
     }
   };
-  if (arm.leader) await leadOnWorker(arm.leader, job, { ...leading, signal }, onLine);
+  if (arm.leader) await leadOnWorker(arm.leader, launch, { ...leading, signal }, onLine);
   else {
-    const text = JSON.stringify({ ...job, workers: arm.workers.map(jobWorker) });
+    const text = JSON.stringify({ ...launch, workers: arm.workers.map(launchWorker) });
     await runJobProcess({ modelPath: layout.files[0]?.path ?? "" }, text, onLine, signal);
   }
   if (reported) throw new TitanError(reported.code, reported.message, { hint: reported.hint });

@@ -7,7 +7,7 @@ import type { KeyFile } from "../../../proto/key-files.js";
 import type { WorkloadPrompt } from "../../common/workload.js";
 import type { Measurement } from "../results/records.js";
 
-export const JOB_VERSION = 1;
+export const LAUNCH_VERSION = 1;
 /** What a chat template adds to a turn, with room to spare. */
 const TURN_TOKENS = 32;
 
@@ -17,7 +17,7 @@ export interface Case {
   length: number;
 }
 
-export interface JobWorker {
+export interface LaunchWorker {
   name: string;
   address: string;
   config: WorkerConfig | undefined;
@@ -26,11 +26,11 @@ export interface JobWorker {
 }
 
 /** One load of a model and the cases to time on it. It travels as JSON to the node that leads it. */
-export interface Job {
+export interface Launch {
   version: number;
   leader: string;
-  workers: JobWorker[];
-  /** For a leader without the coordinator's keys: keys that only these workers accept, and only during this job. */
+  workers: LaunchWorker[];
+  /** For a leader without the coordinator's keys: keys that only these workers accept, and only during this launch. */
   keys?: KeyFile | undefined;
   options: LoadOptions;
   seed: number;
@@ -41,9 +41,9 @@ export interface Job {
 /** A case gives a measurement for each of its turns. */
 export type OnMeasured = (caseIndex: number, turns: Measurement[]) => void;
 
-export interface JobEvent {
+export interface LaunchEvent {
   measured?: Parameters<OnMeasured>;
-  /** What the job is doing before its first case. */
+  /** What the launch is doing before its first case. */
   status?: string;
   warning?: { msg: string };
   error?: { code: ErrorCode; message: string; hint: string | undefined };

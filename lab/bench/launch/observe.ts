@@ -3,7 +3,7 @@ import type { WorkerHandle } from "../../../coordinator/cluster/connect.js";
 import type { LoadedModel } from "../../../coordinator/inference/loaded-model.js";
 import { snakeCased } from "../../../coordinator/inference/run-record.js";
 import { hitRate, type NodeUsage, timeSplit, type Usage } from "../../../coordinator/inference/usage.js";
-import { sum } from "../../../core/sum.js";
+import { sum } from "../../../core/statistics.js";
 import { KiB } from "../../../core/units.js";
 import { COUNTER_NAMES, makeCounters } from "../../../native/expert-cache.js";
 import { systemMemory } from "../../../native/memory.js";
@@ -26,7 +26,7 @@ function stageBytes({ layout, placement, admission }: LoadedModel["plan"], node:
 export class Observer {
   readonly #model: LoadedModel;
   readonly #leader: string;
-  /** By worker: the peak of its process before this job. */
+  /** By worker: the peak of its process before this launch. */
   readonly #earlierPeaks: number[];
   /** By node: the time from its calls to their replies, in this run. */
   #replyMs: number[] = [];
@@ -58,7 +58,7 @@ export class Observer {
     this.#replyMs = [];
   }
 
-  /** A worker outlives jobs, so its peak counts only if this job raised it. Else its present size stands in. */
+  /** A worker outlives launches, so its peak counts only if this launch raised it. Else its present size stands in. */
   async #workerMemory(worker: WorkerHandle, at: number): Promise<number> {
     const { peakRssBytes = 0, rssBytes = 0 } = (await worker.statistics().catch(() => undefined)) ?? {};
     return peakRssBytes > (this.#earlierPeaks[at] ?? 0) ? peakRssBytes : rssBytes;
@@ -108,7 +108,7 @@ export class Observer {
   /** `decode` is the part of `total` that came after the first tokens. */
   async describe(total: Usage, decode: Usage): Promise<Partial<Measurement>> {
     const { placement, cluster } = this.#model.plan;
-    // A worker that has come back has lost its cache, so every later run of the job is marked too.
+    // A worker that has come back has lost its cache, so every later run of the launch is marked too.
     const { nodes: sinceLoad } = this.#model.usage();
     const lost_workers = cluster.workers.filter((_, at) => sinceLoad[at + 1]?.losses).map(({ name }) => name);
     const nodes = await this.#nodes(total, decode);

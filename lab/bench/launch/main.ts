@@ -1,4 +1,4 @@
-// The process of one job: see core/job-process.ts.
+// The process of one launch: see core/job-process.ts.
 
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -11,18 +11,18 @@ import { budgetBytes, formatBytes } from "../../../core/units.js";
 import type { ModelLayout } from "../../../models/layout.js";
 import { readLayout } from "../../../models/read-layout.js";
 import { formatKeyFile, type KeyFile, keyPath } from "../../../proto/key-files.js";
-import type { JobEvent } from "./job.js";
-import { parseJob } from "./parse-job.js";
-import { runJob } from "./run-job.js";
+import type { LaunchEvent } from "./launch.js";
+import { parseLaunch } from "./parse-launch.js";
+import { runLaunch } from "./run-launch.js";
 
-function emit(event: JobEvent): void {
+function emit(event: LaunchEvent): void {
   process.stdout.write(`${JSON.stringify(event)}\n`);
 }
 
 let keysFolder: string | undefined;
 
 function useKeys(keys: KeyFile): void {
-  keysFolder = mkdtempSync(join(tmpdir(), "titan-job-"));
+  keysFolder = mkdtempSync(join(tmpdir(), "titan-launch-"));
   process.env.TITAN_KEYS = keysFolder;
   writeFileSync(keyPath("coordinator"), formatKeyFile(keys), { mode: 0o600 });
 }
@@ -56,10 +56,10 @@ input.on("close", () => {
   process.kill(process.pid, "SIGKILL");
 });
 try {
-  const job = parseJob((await once(input, "line"))[0]);
-  if (job.keys) useKeys(job.keys);
+  const launch = parseLaunch((await once(input, "line"))[0]);
+  if (launch.keys) useKeys(launch.keys);
   const layout = await readLayout(modelPath);
-  await runJob(layout, { ...job, options: withinLimit(job.options, layout, Number(limit)) }, emit);
+  await runLaunch(layout, { ...launch, options: withinLimit(launch.options, layout, Number(limit)) }, emit);
 } catch (thrown) {
   const { code, message, hint } = toTitanError(thrown);
   emit({ error: { code, message, hint } });

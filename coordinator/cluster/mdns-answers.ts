@@ -15,7 +15,7 @@ interface Seen {
 }
 
 /** What one mDNS answer claims. None of it is verified. */
-export type Sighting =
+export type FoundService =
   | (Seen & { kind: "ssh" })
   | (Seen & { kind: "worker"; nodeId: NodeId; name: string; version: string; cluster: string });
 
@@ -41,7 +41,7 @@ function asHostname(text: string): string | undefined {
 }
 
 /** Undefined for an answer that is malformed, or of a format that this release does not know. */
-export function toSighting({ type, host, port, txt = {}, ...answer }: MdnsAnswer): Sighting | undefined {
+export function readAnswer({ type, host, port, txt = {}, ...answer }: MdnsAnswer): FoundService | undefined {
   const claimed = txt.address ? [asText(txt.address)] : (answer.addresses ?? []);
   const sender = answer.referer?.address ?? "";
   const ordered = claimed.length === 0 || claimed.includes(sender) ? [sender, ...claimed] : claimed;
@@ -67,29 +67,29 @@ export interface DiscoveredHost {
   hostname: string | undefined;
   addresses: string[];
   sshPort: number | undefined;
-  worker: Extract<Sighting, { kind: "worker" }> | undefined;
+  worker: Extract<FoundService, { kind: "worker" }> | undefined;
 }
 
 /** Joins what shares an address into one row for each worker, and one for each machine that has none. */
-export function mergeSightings(sightings: Sighting[]): DiscoveredHost[] {
+export function hostsOf(services: FoundService[]): DiscoveredHost[] {
   const hosts: DiscoveredHost[] = [];
-  const ofKind = (kind: Sighting["kind"]): Sighting[] => sightings.filter((sighting) => sighting.kind === kind);
-  for (const sighting of [...ofKind("worker"), ...ofKind("ssh")]) {
-    const worker = sighting.kind === "worker" ? sighting : undefined;
+  const ofKind = (kind: FoundService["kind"]): FoundService[] => services.filter((service) => service.kind === kind);
+  for (const service of [...ofKind("worker"), ...ofKind("ssh")]) {
+    const worker = service.kind === "worker" ? service : undefined;
     const rows = hosts.filter(
       (host) =>
-        host.addresses.some((address) => sighting.addresses.includes(address)) &&
+        host.addresses.some((address) => service.addresses.includes(address)) &&
         (!worker || host.worker?.port === worker.port),
     );
     if (rows.length === 0) {
-      const name = worker?.name || sighting.hostname?.replace(/\.local$/, "") || String(sighting.addresses[0]);
-      const host = { name, hostname: sighting.hostname, addresses: [], sshPort: undefined, worker };
+      const name = worker?.name || service.hostname?.replace(/\.local$/, "") || String(service.addresses[0]);
+      const host = { name, hostname: service.hostname, addresses: [], sshPort: undefined, worker };
       hosts.push(host);
       rows.push(host);
     }
     for (const host of rows) {
-      if (worker || !host.worker) host.addresses = [...new Set([...host.addresses, ...sighting.addresses])];
-      if (!worker) Object.assign(host, { sshPort: sighting.port, hostname: sighting.hostname ?? host.hostname });
+      if (worker || !host.worker) host.addresses = [...new Set([...host.addresses, ...service.addresses])];
+      if (!worker) Object.assign(host, { sshPort: service.port, hostname: service.hostname ?? host.hostname });
     }
   }
   return hosts.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));

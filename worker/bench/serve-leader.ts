@@ -29,14 +29,14 @@ function checkKeys({ authority, certificate, key }: Keys): void {
   } catch {
     // Refused below.
   }
-  throw new TitanError("invalid_input", "the job's keys are not an authority, a certificate and its key in PEM");
+  throw new TitanError("invalid_input", "the launch's keys are not an authority, a certificate and its key in PEM");
 }
 
 /**
- * Serves a job's leader until `signal` aborts, and then cuts its connections. The leader may measure the worker,
- * send it experts and use them. It cannot drain it, prune it, start a job on it or lend it on.
+ * Serves a launch's leader until `signal` aborts, and then cuts its connections. The leader may measure the worker,
+ * send it experts and use them. It cannot drain it, prune it, start a launch on it or offer it to another leader.
  */
-export async function lend(
+export async function serveLeader(
   { experts, node, store }: OwnServices,
   host: string,
   { authority, certificate, key }: Keys,

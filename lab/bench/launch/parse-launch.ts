@@ -2,7 +2,7 @@ import { z } from "zod";
 import { TitanError } from "../../../core/errors.js";
 import { textOf } from "../../../core/text-of.js";
 import { objectOn } from "../../common/json-lines.js";
-import { JOB_VERSION, type Job } from "./job.js";
+import { LAUNCH_VERSION, type Launch } from "./launch.js";
 
 const message = z.object({ role: z.string(), content: z.string() });
 const prompt = z.object({ input: z.union([z.string(), z.array(message)]), followUps: z.array(z.string()) });
@@ -18,16 +18,16 @@ const schema = z.object({
   cases: cases.min(1),
 });
 
-/** Reads the line that a job's process is given. */
-export function parseJob(line: string): Job {
-  const job = objectOn(line);
+/** Reads the line that a launch's process is given. */
+export function parseLaunch(line: string): Launch {
+  const launch = objectOn(line);
   const hint = "Run `titan up` to give it this version.";
-  if (job && job.version !== JOB_VERSION) {
-    const versions = `version ${JOB_VERSION}, not ${textOf(job.version)}`;
-    throw new TitanError("incompatible", `the leader runs jobs of ${versions}`, { hint });
+  if (launch && launch.version !== LAUNCH_VERSION) {
+    const versions = `version ${LAUNCH_VERSION}, not ${textOf(launch.version)}`;
+    throw new TitanError("incompatible", `the leader runs launches of ${versions}`, { hint });
   }
-  const issue = schema.safeParse(job).error?.issues[0];
-  if (!issue) return job as unknown as Job;
-  const place = z.core.toDotPath(["job", ...issue.path]);
+  const issue = schema.safeParse(launch).error?.issues[0];
+  if (!issue) return launch as unknown as Launch;
+  const place = z.core.toDotPath(["launch", ...issue.path]);
   throw new TitanError("invalid_input", `the leader cannot read ${place}: ${issue.message}`, { hint });
 }
