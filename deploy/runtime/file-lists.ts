@@ -53,10 +53,6 @@ export function moduleSources(): Map<string, string> {
   return sources;
 }
 
-export function moduleFiles(): string[] {
-  return [...moduleSources().keys()];
-}
-
 /** The addon and its libraries, relative to their folder. A GPU's library is left out unless `gpus` names it. */
 export function engineFiles(gpus: readonly string[]): { files: string[]; gpus: string[] } {
   if (!isEngineBuilt()) throw notBuilt("the engine", "Run `titan build`.");

@@ -105,7 +105,3 @@ export async function describeFiles(name: string, sources: Sources): Promise<Par
     archive: () => (archive ??= pack(name, id, files)),
   };
 }
-
-export function describePart(name: string, folder: string, paths: string[]): Promise<Part> {
-  return describeFiles(name, within(folder, paths));
-}

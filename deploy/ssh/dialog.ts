@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import { toTitanError } from "../../core/errors.js";
 
 export interface Terminal {
@@ -19,7 +20,7 @@ export class Dialog {
   readonly #options: DialogOptions;
   readonly #answers = new Map<string, Promise<unknown>>();
   readonly #passwords = new Map<string, string>();
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = pLimit(1);
   #cancelled: unknown;
 
   constructor(options: DialogOptions = {}) {
@@ -30,18 +31,20 @@ export class Dialog {
 
   /** Gives `use` the terminal to itself. After Ctrl-C at one question, no other is asked. */
   turn<T>(use: (terminal: Terminal | undefined) => Promise<T>): Promise<T> {
-    const result = this.#queue.then(() =>
-      this.#cancelled ? Promise.reject(this.#cancelled) : use(this.#options.terminal),
-    );
-    this.#queue = result.catch((error: unknown) => {
-      if (toTitanError(error).code === "cancelled") this.#cancelled = error;
+    return this.#inTurn(async () => {
+      if (this.#cancelled) throw this.#cancelled;
+      try {
+        return await use(this.#options.terminal);
+      } catch (error) {
+        if (toTitanError(error).code === "cancelled") this.#cancelled = error;
+        throw error;
+      }
     });
-    return result;
   }
 
   /** Prints a line of progress, though never into the middle of a question. */
   say(line: string, print: DialogOptions["print"] = this.#options.print): void {
-    this.#queue = this.#queue.then(() => print?.(line));
+    void this.#inTurn(() => print?.(line));
   }
 
   /** The first caller with this key asks, and the others share the answer. Undefined without a terminal. */
