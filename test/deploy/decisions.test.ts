@@ -19,6 +19,13 @@ test("any text reaches a host's shell as one unchanged word", () => {
   fc.assert(fc.property(fc.array(text), arrives), { seed: 1, numRuns: 30 });
 });
 
+test("no brace travels bare, since macOS's shell would make two commands of one", () => {
+  const json = '{"version":1,"node_id":"abc"}';
+  const command = forLoginShell(`printf %s ${quote(json)}`);
+  expect(command).not.toMatch(/[{}]/);
+  expect(String(execFileSync("/bin/sh", ["-c", command]))).toBe(json);
+});
+
 test("a forwarded command loses this machine's flags, and keeps a prompt that looks like one", () => {
   const options = [
     { long: "--cluster", required: true },
