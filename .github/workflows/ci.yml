@@ -20,8 +20,8 @@ jobs:
       - run: sudo --preserve-env env "PATH=$PATH" bash .ci/run
 
   macos:
-    # Apple silicon, at the oldest supported version.
-    runs-on: macos-14
+    # Apple silicon. GitHub has retired macOS 14, the oldest version that Titan supports.
+    runs-on: macos-15
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
