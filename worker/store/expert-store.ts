@@ -1,12 +1,12 @@
 import { rmSync } from "node:fs";
-import { mkdir, rename, rm, stat, statfs, utimes } from "node:fs/promises";
+import { mkdir, open, rename, rm, stat, statfs, utimes } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { errnoOf, TitanError } from "../../core/errors.js";
 import { asExpertHash } from "../../core/ids.js";
 import { sum } from "../../core/statistics.js";
 import { type RecordHeader, recordBytes } from "../../proto/record.js";
-import { ensureStoreFormat } from "./format.js";
+import { ensureStoreFormat, FORMAT_FILE } from "./format.js";
 import { Inventory } from "./inventory.js";
 import { ownedName, sweepOwned } from "./owned-files.js";
 import { Pins } from "./pins.js";
@@ -108,6 +108,12 @@ export class ExpertStore {
       await rm(temporary, { force: true });
       throw error;
     }
+  }
+
+  /** Has the drive empty its own cache, where macOS leaves what `put` wrote. A sync of any of its files does that. */
+  async flush(): Promise<void> {
+    const file = await open(join(this.dir, FORMAT_FILE));
+    await file.sync().finally(() => file.close());
   }
 
   /** Removes a record, pinned or not, so that the next deploy sends it again. */

@@ -4,7 +4,7 @@ import { writeFileAtomic } from "../../core/atomic-file.js";
 import { errnoOf, messageOf, TitanError, toTitanError } from "../../core/errors.js";
 
 const STORE_VERSION = 1;
-const FORMAT_FILE = "titan-store.json";
+export const FORMAT_FILE = "titan-store.json";
 const OWN_FOLDERS = ["objects", "incoming", "pins", "whole-models"];
 
 function versionIn(text: string): unknown {

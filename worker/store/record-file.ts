@@ -1,4 +1,4 @@
-import { open } from "node:fs/promises";
+import { constants, open } from "node:fs/promises";
 import { readFully, writeFully } from "../../core/spans.js";
 import { addon } from "../../native/addon.js";
 import { partsOf, type RecordHeader, recordBytes } from "../../proto/record.js";
@@ -26,13 +26,15 @@ export async function readRecordFile(path: string, header: RecordHeader): Promis
   }
 }
 
-/** Writes a new file through to the disk and stamps it. The engine reads past the page cache, so none stays there. */
+/**
+ * Writes a new file through to the disk and stamps it. The engine reads past the page cache, so none stays there.
+ * O_DSYNC takes the place of a sync, which on macOS would also wait for the drive to empty its whole cache.
+ */
 export async function writeRecordFile(path: string, record: Buffer): Promise<void> {
-  const file = await open(path, "wx");
+  const file = await open(path, constants.O_WRONLY | constants.O_CREAT | constants.O_EXCL | constants.O_DSYNC);
   try {
     addon().uncache(file.fd);
     await writeFully(file, record, 0);
-    await file.datasync();
     addon().uncache(file.fd);
     await file.utimes(VERIFIED_STAMP, VERIFIED_STAMP);
   } finally {

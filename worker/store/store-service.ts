@@ -45,6 +45,7 @@ async function put({ store, space }: Disk, begin: Begin, exchange: Exchange<PutR
       write: (header, record) => store.put(header, record).then(() => claim.written(record.length)),
       onStored: (storedBytes) => exchange.send({ storedBytes }),
     });
+    await store.flush();
   } finally {
     claim.release();
   }
