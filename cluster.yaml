@@ -13,7 +13,7 @@ workers:
   #   host: 192.0.2.7
   #   user: lab
   #   memory: 24 GB
-  #   store: /Volumes/Fast/titan
+  #   store: /Volumes/Fast/titan # a Mac needs Full Disk Access for /Volumes: see docs/mac.md
   #   disk: 200 GB
   #   idle: 10 min
   # - name: not-bought-yet # for `titan plan --paper`

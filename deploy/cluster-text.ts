@@ -24,7 +24,7 @@ coordinator:
 #   name: laptop                 for tables and --nodes
 #   user: lab                    the account for ssh
 #   memory: 24 GB                the most that it gives to experts
-#   store: /Volumes/Fast/titan   where it keeps them
+#   store: /Volumes/Fast/titan   where it keeps them; a Mac needs Full Disk Access for /Volumes (docs/mac.md)
 #   disk: 200 GB                 the most that it keeps
 #   idle: 10 min                 when it gives its memory back
 workers:

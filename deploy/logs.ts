@@ -25,8 +25,13 @@ export function parseLogLine(line: string): LogRecord {
 
 const lastLines = (count: number): string => `{ cat ${LOG}.1 ${LOG} 2>/dev/null || :; } | tail -n ${count}`;
 
+export interface LastError {
+  message: string;
+  hint: string;
+}
+
 /** Why the worker ended, as far as its log says. */
-export async function lastError(there: Installation): Promise<{ message: string; hint: string }> {
+export async function lastError(there: Installation): Promise<LastError> {
   const lines = (await there.run("read the log", lastLines(40))).split("\n").filter((line) => line.trim());
   const at = lines.findLastIndex((line) => /^\w*error\b/i.test(line));
   const hint = /^ +hint: (.*)/.exec(lines[at + 1] ?? "")?.[1];

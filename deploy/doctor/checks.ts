@@ -3,6 +3,7 @@ import { titanVersion } from "../../core/paths.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
 import { checkPlatform, describePlatform, type MachineFacts } from "../host/facts.js";
 import type { InstallationState } from "../host/installation.js";
+import type { LastError } from "../logs.js";
 import { rebootWarning } from "../service/manager.js";
 import type { WorkerStatus } from "../status.js";
 import { attempt, type Finding, fail, failed, ok, warn } from "./finding.js";
@@ -45,13 +46,12 @@ export function workerFindings({ state, address, hello, error }: WorkerStatus, g
   ];
 }
 
-export function serviceFinding(os: string, state: InstallationState, answers: boolean, lastError: string): Finding {
+export function serviceFinding(os: string, state: InstallationState, answers: boolean, lastError: LastError): Finding {
   if (!state.service) {
     if (answers) return warn("service", "started by hand, so nothing restarts it", "Stop it, and run `titan up`.");
     return fail("service", state.current ? "stopped" : "Titan is not installed", "Run `titan up`.");
   }
-  if (!state.running)
-    return fail("service", `the worker is not running: ${lastError}`, "See `titan logs`, then run `titan up`.");
+  if (!state.running) return fail("service", `the worker is not running: ${lastError.message}`, lastError.hint);
   const reboot = rebootWarning(os, state.returns);
   return reboot ? warn("service", reboot.problem, reboot.fix) : ok("service", `${state.service}, starts at boot`);
 }

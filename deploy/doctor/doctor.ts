@@ -21,7 +21,7 @@ async function checkOverSsh(there: Installation, host: Host, status?: WorkerStat
       : warn("ssh", "it needs a password", "Run `titan up`, and let it install a key."),
     systemFinding(machine),
   ];
-  if (host.worker) findings.push(serviceFinding(machine.os, state, answers, (await lastError(there)).message));
+  if (host.worker) findings.push(serviceFinding(machine.os, state, answers, await lastError(there)));
   else
     findings.push(
       state.current

@@ -65,7 +65,7 @@ export async function createJob(there: Installation, args: string[], clusterFile
 /** Starts a job that outlives the connection, with `input` as its stdin, and returns once it runs. */
 export async function detachJob(there: Installation, id: string, input: string | Readable): Promise<void> {
   const watcher = `root=$1; . "$root/bin/common"; cd "$2"; keep_trimming output
-    $(command -v caffeinate) /bin/sh "$2/start" <input >>output 2>&1
+    export TITAN_DETACHED=1; $(command -v caffeinate) /bin/sh "$2/start" <input >>output 2>&1
     echo $? | replace exit; kill $!; rm -f input`;
   await there.run(
     "start the command",

@@ -2,6 +2,7 @@ import { mkdir, readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { errnoOf, messageOf, TitanError, toTitanError } from "../../core/errors.js";
+import { fullDiskAccessHint } from "./full-disk-access-macos.js";
 
 const STORE_VERSION = 1;
 export const FORMAT_FILE = "titan-store.json";
@@ -41,7 +42,7 @@ export async function ensureStoreFormat(dir: string): Promise<void> {
   } catch (cause) {
     if (cause instanceof TitanError) throw cause;
     throw new TitanError(toTitanError(cause).code, `cannot keep a store in ${dir}: ${messageOf(cause)}`, {
-      hint: "Check that its disk is mounted, writable and not full, or choose another folder with --store.",
+      hint: fullDiskAccessHint(cause) ?? "Check that its disk is mounted, writable and not full, or choose another folder with --store.",
       cause,
     });
   }
