@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { freemem } from "node:os";
+import { GiB } from "../core/units.js";
 
 /** Free, purgeable and file-backed pages (speculative ones among them), from the output of `vm_stat`. */
 export function parseVmStat(text: string): number | undefined {
@@ -16,4 +17,9 @@ export function availableBytesOnMacos(): number {
   } catch {
     return freemem();
   }
+}
+
+/** What Metal may hold on a Mac that cannot be asked. These are macOS 15's defaults; later versions allow a little more. */
+export function defaultGpuLimitBytes(memoryBytes: number): number {
+  return Math.floor(memoryBytes * (memoryBytes > 32 * GiB ? 3 / 4 : 2 / 3));
 }

@@ -37,12 +37,21 @@ export function headroomBytes({ totalBytes, availableBytes }: SystemMemory): num
   return Math.min(Math.max(GiB, totalBytes / 10), 4 * GiB, availableBytes / 2);
 }
 
+/** What a GPU needs beside the weights, for its graphs. */
+const gpuHeadroomBytes = (device: Device): number => Math.max(256 * MiB, device.totalBytes / 20);
+
+/** The most that any budget may be. Metal grants buffers past its limit, and then fails the work that uses them. */
+export function budgetLimitBytes(device: Device): number {
+  if (device.backend === "cpu") return Number.POSITIVE_INFINITY;
+  return Math.max(0, Math.floor(device.totalBytes - gpuHeadroomBytes(device)));
+}
+
 /**
  * What `auto` gives to weights. `heldBytes` is what this process has taken for weights already, which neither the
  * system nor the device counts as free.
  */
 export function autoBudgetBytes(device: Device, heldBytes = 0, memory: SystemMemory = systemMemory()): number {
-  const onDevice = device.freeBytes + heldBytes - Math.max(256 * MiB, device.totalBytes / 20);
+  const onDevice = device.freeBytes + heldBytes - gpuHeadroomBytes(device);
   const available = memory.availableBytes + heldBytes;
   const inMemory = available - headroomBytes({ ...memory, availableBytes: available });
   if (device.backend === "cpu") return Math.floor(inMemory);

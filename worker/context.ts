@@ -1,5 +1,5 @@
 import { addon, type BackendChoice, type Device } from "../native/addon.js";
-import { autoBudgetBytes } from "../native/memory.js";
+import { autoBudgetBytes, budgetLimitBytes } from "../native/memory.js";
 import type { Counters } from "../proto/generated/titan/v1/Counters.js";
 import type { Hold__Output as Hold } from "../proto/generated/titan/v1/Hold.js";
 import type { DrainFlag } from "./drain.js";
@@ -39,6 +39,7 @@ export interface ExpertActivity {
 }
 
 /** The most that all holds together may take, given that they take `heldBytes` now. */
-export function memoryBudgetBytes({ options }: WorkerContext, heldBytes: number): number {
-  return options.memoryBytes ?? autoBudgetBytes(addon().describeDevice(options.backend), heldBytes);
+export function memoryBudgetBytes({ options, device }: WorkerContext, heldBytes: number): number {
+  if (options.memoryBytes !== undefined) return Math.min(options.memoryBytes, budgetLimitBytes(device));
+  return autoBudgetBytes(addon().describeDevice(options.backend), heldBytes);
 }

@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { bootId } from "../core/boot-id.js";
 import { TitanError } from "../core/errors.js";
 import { titanVersion } from "../core/paths.js";
 import { KiB, MiB } from "../core/units.js";
@@ -25,6 +26,7 @@ async function hello(context: WorkerContext, listening: Listening, activity: Exp
     ...identity,
     name: options.name,
     hostname: hostname(),
+    bootId: bootId(),
     os: process.platform,
     arch: process.arch,
     backend: device.backend,
@@ -34,6 +36,7 @@ async function hello(context: WorkerContext, listening: Listening, activity: Exp
     availableMemoryBytes: memory.availableBytes,
     budgetBytes: memoryBudgetBytes(context, heldBytes),
     heldBytes,
+    gpuLimitBytes: device.backend === "cpu" ? 0 : device.totalBytes,
     addresses: addressesOf(listening.host),
     port: listening.port,
     storePath: options.storeDir,

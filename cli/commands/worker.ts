@@ -4,9 +4,10 @@ import { resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { log } from "../../core/log.js";
 import { expandHome, titanHome } from "../../core/paths.js";
-import { parseBudget, parseDuration, parseSize } from "../../core/units.js";
+import { formatBytes, parseBudget, parseDuration, parseSize } from "../../core/units.js";
 import { joinCluster } from "../../deploy/keys-join.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../../native/addon.js";
+import { budgetLimitBytes } from "../../native/memory.js";
 import { hasWorkerKeys } from "../../proto/credentials.js";
 import { joinHostPort } from "../../proto/host-port.js";
 import { DEFAULT_WORKER_PORT } from "../../proto/version.js";
@@ -69,6 +70,9 @@ async function serve(flags: Flags): Promise<void> {
   const ready = { host, port, node_id: identity.nodeId, backend: device.backend, pid: process.pid };
   process.stdout.write(flags.json ? `${JSON.stringify(ready)}\n` : `listening on ${joinHostPort(host, port)}\n`);
   log.info(`worker ${options.name} computes on ${device.backend} (${device.description}); store: ${options.storeDir}`);
+  if ((options.memoryBytes ?? 0) > budgetLimitBytes(device)) {
+    log.warn(`its memory is lowered to ${formatBytes(budgetLimitBytes(device))}, which is what the GPU can hold`);
+  }
   if (!hasWorkerKeys()) log.info("there are no keys here, so only this machine can reach it; `titan init` makes them");
   if (context.drain.draining) log.warn("this worker is drained, so coordinators leave it out");
   if (!signal.aborted) await once(signal, "abort");

@@ -4,6 +4,7 @@ import { type Budget, GiB, KiB } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { addon, type BackendChoice } from "../../native/addon.js";
 import { autoBudgetBytes, systemMemory } from "../../native/memory.js";
+import { defaultGpuLimitBytes } from "../../native/memory-macos.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { WorkerHandle } from "../cluster/connect.js";
 import type { MachineDescription } from "../cluster/machine-description.js";
@@ -63,7 +64,7 @@ export async function workerOffer(
   signal?: AbortSignal,
 ): Promise<NodeOffer> {
   const { name, hello, config, local } = handle;
-  const machine = await machineOf(handle);
+  const machine = machineOf(handle);
   const here = machine === THIS_MACHINE;
   // What the store holds may be this very model, so it must not make the share shrink.
   const cramped = storable(layout, hello.freeDiskBytes) < layout.expertBytes;
@@ -90,7 +91,7 @@ export async function workerOffer(
   };
 }
 
-/** A Mac that is only described. Its GPU may use about three quarters of the memory, and macOS needs some 4 GiB. */
+/** A Mac that is only described. Its GPU may use only part of the memory, and macOS needs some 4 GiB. */
 export function describedOffer(name: string, description: MachineDescription, wanted: Budget | undefined): NodeOffer {
   const { memoryBytes, computeBytesPerSec = ASSUMED_RATES.computeBytesPerSec } = description;
   return {
@@ -102,7 +103,7 @@ export function describedOffer(name: string, description: MachineDescription, wa
     cpuThreads: 0,
     wanted: wanted ?? AUTO,
     totalBytes: memoryBytes,
-    spareBytes: Math.min(0.75 * memoryBytes, Math.max(memoryBytes / 2, memoryBytes - 4 * GiB)),
+    spareBytes: Math.min(defaultGpuLimitBytes(memoryBytes), Math.max(memoryBytes / 2, memoryBytes - 4 * GiB)),
     limitBytes: memoryBytes,
     storeBytes: UNLIMITED,
     computeBytesPerSec,

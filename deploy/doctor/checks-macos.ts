@@ -1,12 +1,12 @@
 import { formatBytes, GiB, MiB } from "../../core/units.js";
+import { defaultGpuLimitBytes } from "../../native/memory-macos.js";
 import { quote } from "../ssh/quote.js";
 import { type Finding, fail, ok, warn } from "./finding.js";
 
 const FIREWALL = "/usr/libexec/ApplicationFirewall/socketfilterfw";
 
-/** What macOS itself needs, and about the share that it lets the GPU have unless told otherwise. */
+/** What macOS itself needs. */
 const SYSTEM_BYTES = 6 * GiB;
-const DEFAULT_GPU_SHARE = 0.75;
 
 /** None of these needs sudo. `node` is the binary that listens. */
 export function macQueries(node: string): Record<string, string> {
@@ -24,15 +24,17 @@ export function macQueries(node: string): Record<string, string> {
 export interface Mac {
   answer(name: string): string;
   version: string;
-  /** For a worker. `answers` says whether the coordinator reached it. */
+  /** What Metal itself says, if Titan runs on the GPU there. */
+  gpuLimitBytes?: number | undefined;
+  /** For a worker. `answers` says whether the coordinator reached it. `budgetBytes` is as the cluster file has it. */
   worker?: { node: string; service: string; answers: boolean; budgetBytes: number } | undefined;
   /** For this machine: whether dialling a worker failed in the way that a denial does. */
   sawNoRoute?: boolean;
 }
 
-function gpuLimit({ answer, worker }: Mac): Finding {
+function gpuLimit({ answer, worker, gpuLimitBytes }: Mac): Finding {
   const totalBytes = Number(answer("memory"));
-  const limitBytes = Number(answer("gpu_limit")) * MiB || totalBytes * DEFAULT_GPU_SHARE;
+  const limitBytes = gpuLimitBytes || Number(answer("gpu_limit")) * MiB || defaultGpuLimitBytes(totalBytes);
   const safeBytes = totalBytes - SYSTEM_BYTES;
   const detail = `the GPU may use about ${formatBytes(limitBytes)} of ${formatBytes(totalBytes)}`;
   const raise = `sudo sysctl iogpu.wired_limit_mb=${Math.floor(safeBytes / MiB)} (it lasts until a reboot)`;

@@ -30,8 +30,11 @@ async function checkOverSsh(there: Installation, host: Host, status?: WorkerStat
     );
   if (!answers) findings.push(diskFinding(machine.home, state.freeBytes, "Free some space there."));
   if (machine.os === "darwin") {
-    const worker = status && { node, service: state.service, answers, budgetBytes: status.hello?.budgetBytes ?? 0 };
-    findings.push(...macFindings({ answer: await there.query(macQueries(node)), version: machine.version, worker }));
+    const budgetBytes = host.worker?.memory?.kind === "bytes" ? host.worker.memory.bytes : 0;
+    const worker = status && { node, service: state.service, answers, budgetBytes };
+    const answer = await there.query(macQueries(node));
+    const gpuLimitBytes = status?.hello?.gpuLimitBytes;
+    findings.push(...macFindings({ answer, version: machine.version, gpuLimitBytes, worker }));
   } else if (host.worker && (answers || (state.running && status?.error?.code === "unavailable"))) {
     findings.push(portFinding(host.worker.port, answers));
   }

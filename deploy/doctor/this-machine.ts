@@ -31,16 +31,18 @@ export async function checkThisMachine(statuses: WorkerStatus[]): Promise<NodeRe
   const machine = machineFacts(answer);
   const { bavail, bsize } = await statfs(existingPart(titanHome()));
   const sawNoRoute = statuses.some(({ error }) => error?.message.includes("EHOSTUNREACH"));
+  let gpuLimitBytes: number | undefined;
   const findings = [
     systemFinding(machine),
     ok("versions", `Titan ${titanVersion}, Node ${process.versions.node}`),
     attempt("back end", () => {
-      const { backend, description } = addon().describeDevice("auto");
+      const { backend, description, totalBytes } = addon().describeDevice("auto");
+      if (backend !== "cpu") gpuLimitBytes = totalBytes;
       return backendFinding(backend, description, hasGpu(machine));
     }),
     diskFinding(titanHome(), bavail * bsize, "Free some space, or set TITAN_HOME to a larger disk."),
     ...(statuses.some(({ address }) => !address?.startsWith("127.")) ? [attempt("keys", keysFinding)] : []),
-    ...(machine.os === "darwin" ? macFindings({ answer, version: machine.version, sawNoRoute }) : []),
+    ...(machine.os === "darwin" ? macFindings({ answer, version: machine.version, gpuLimitBytes, sawNoRoute }) : []),
   ];
   return { name: THIS_MACHINE, findings };
 }

@@ -68,8 +68,9 @@ describe("the doctor", () => {
     filevault: "FileVault is Off.",
     power: "Currently in use:  displaysleep         10  sleep                0  disksleep            10",
   };
-  function problems(answers, worker = {}) {
+  function problems(answers, worker = {}, gpuLimitBytes = undefined) {
     const findings = macFindings({
+      gpuLimitBytes,
       answer: (name) => ({ ...healthy, ...answers })[name] ?? "",
       version: "15.2",
       worker: { node: "/Users/a b/node", service: "launchd-daemon", answers: true, budgetBytes: GiB, ...worker },
@@ -86,6 +87,7 @@ describe("the doctor", () => {
   test.each([
     [{ memory: String(96 * GiB) }, {}, /^warn GPU memory: .*iogpu.wired_limit_mb=92160/],
     [{}, { budgetBytes: 14 * GiB }, /^warn GPU memory: Lower its memory/],
+    [{}, { budgetBytes: 12e9 }, /^warn GPU memory: Lower its memory/],
     [
       { ...on, node_rule: "node is blocked" },
       { answers: false },
@@ -97,6 +99,10 @@ describe("the doctor", () => {
     [{ power: "Currently in use:  sleep                1 (sleep prevented by powerd)" }, {}, /^warn sleep: .*pmset/],
   ])("prints the fix for %j %j", (answers, worker, expected) => {
     expect(problems(answers, worker)).toEqual([expect.stringMatching(expected)]);
+  });
+
+  test("believes Metal's own limit before the default one", () => {
+    expect(problems({}, { budgetBytes: 12e9 }, 12.7e9)).toEqual([]);
   });
 
   test("tells gigabit Ethernet from Wi-Fi", () => {

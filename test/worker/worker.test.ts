@@ -8,6 +8,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { connectCluster, connectLocalWorker } from "../../coordinator/cluster/connect.js";
 import { handshake } from "../../coordinator/cluster/handshake.js";
 import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
+import { machineOf, THIS_MACHINE } from "../../coordinator/placement/same-machine.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { unary } from "../../proto/calls.js";
 import { createServer } from "../../proto/channel.js";
@@ -47,6 +48,14 @@ test("the handshake says what the worker is", () => {
     diskLimitBytes: 1e9,
   });
   expect(worker.hello.totalMemoryBytes).toBeGreaterThan(worker.hello.availableMemoryBytes);
+});
+
+test("machines are told apart by their kernels, whatever they call themselves", () => {
+  const machine = (differences) => machineOf({ hello: { ...worker.hello, ...differences } });
+  expect(machine({ hostname: "container" })).toBe(THIS_MACHINE);
+  const [first, second] = [machine({ bootId: "a" }), machine({ bootId: "b" })];
+  expect(new Set([THIS_MACHINE, first, second]).size).toBe(3);
+  expect(machine({ bootId: "a", hostname: "other" })).toBe(first);
 });
 
 test("the node id and a drain outlive a restart, and the standard health service follows the drain", async () => {
