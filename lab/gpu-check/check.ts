@@ -9,8 +9,8 @@ import { type Failure, Runner } from "./runner.js";
 import { CHECKED_PATHS, type Path, type Tasks, TIMED_PATHS } from "./tasks.js";
 
 /**
- * For the median token of each phase: random routers have near ties that a low bit can tip, which would sway a mean.
- * On a CPU, rounding alone reaches 0.008 in these models, and one dead expert in each layer gave 0.08 or more.
+ * For the median token of each phase, since a router with a bias can still be tipped for a token in a hundred.
+ * On a CPU, rounding alone reaches 0.002 in these models, and one dead expert in each layer gives about 0.1.
  */
 export const MAX_MEDIAN_KL = 0.02;
 
@@ -57,7 +57,7 @@ function anonymous({ verdict, problem, log }: Failure): Failure {
   return { verdict, problem: anonymise(problem), log: log.map(anonymise) };
 }
 
-/** How far llama.cpp is from itself is no fault of a path. With CUDA and latent attention it reaches 0.2. */
+/** How far llama.cpp is from itself is no fault of a path. */
 function judge(path: Path, answer: Tasks["compare"]["answer"]): "pass" | "differs" {
   return path === "stock" || Math.max(answer.prefill.median_kl, answer.decode.median_kl) <= MAX_MEDIAN_KL
     ? "pass"

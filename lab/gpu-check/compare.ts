@@ -6,6 +6,7 @@ import { percentile } from "../../core/statistics.js";
 import { generateModel } from "../../models/generated/generate.js";
 import { variedTokens } from "../../models/generated/random.js";
 import { onPath } from "./paths.js";
+import { withSteadyRouting } from "./steady-routing.js";
 import { type Divergence, MODELS, type Tasks } from "./tasks.js";
 
 /** The fewest for which Metal uses its prefill kernels for experts. With more, stock crashes Mesa 22's lavapipe. */
@@ -13,7 +14,16 @@ const PROMPT_TOKENS = 32;
 const VOCABULARY = 320;
 const TOKENS = variedTokens(PROMPT_TOKENS + 12, VOCABULARY);
 
+const files = new Map<string, string>();
 const references = new Map<string, Float32Array[]>();
+
+export async function modelFile(model: string): Promise<string> {
+  const { form, ...options } = MODELS[model] as (typeof MODELS)[string];
+  const shape = { ...options, layers: 8, vocabulary: VOCABULARY, folder: titanHome() };
+  const file = files.get(model) ?? (await withSteadyRouting(await generateModel(form, shape)));
+  files.set(model, file);
+  return file;
+}
 
 async function logitRows(model: LoadedModel): Promise<Float32Array[]> {
   const rows: Float32Array[] = [];
@@ -31,8 +41,7 @@ function summarise(divergences: number[]): Divergence {
 
 /** Feeds the same tokens to stock llama.cpp and to one path: a prompt in one step, and then one at a time. */
 export async function compare({ backend, model, path }: Tasks["compare"]["ask"]): Promise<Tasks["compare"]["answer"]> {
-  const { form, ...options } = MODELS[model] as (typeof MODELS)[string];
-  const file = await generateModel(form, { ...options, layers: 8, vocabulary: VOCABULARY, folder: titanHome() });
+  const file = await modelFile(model);
   const common = { backend, threads: 1, chunk: PROMPT_TOKENS, maxOutputs: PROMPT_TOKENS };
   const stock = references.get(model) ?? (await onPath(file, "stock", common, logitRows));
   references.set(model, stock);

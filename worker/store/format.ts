@@ -42,7 +42,9 @@ export async function ensureStoreFormat(dir: string): Promise<void> {
   } catch (cause) {
     if (cause instanceof TitanError) throw cause;
     throw new TitanError(toTitanError(cause).code, `cannot keep a store in ${dir}: ${messageOf(cause)}`, {
-      hint: fullDiskAccessHint(cause) ?? "Check that its disk is mounted, writable and not full, or choose another folder with --store.",
+      hint:
+        fullDiskAccessHint(cause) ??
+        "Check that its disk is mounted, writable and not full, or choose another folder with --store.",
       cause,
     });
   }
