@@ -1,8 +1,8 @@
-import { readdir, realpath, stat } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { realpath, stat } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
 import { errnoOf, TitanError } from "../core/errors.js";
 import { expandHome } from "../core/paths.js";
-import { ggufVariants } from "./hub/gguf-variants.js";
+import { modelInFolder } from "./folder-search.js";
 import { type HubName, namesHub, parseHubName } from "./hub/name.js";
 
 export type ModelSource =
@@ -22,25 +22,23 @@ async function kindOf(path: string): Promise<"folder" | "file" | undefined> {
   }
 }
 
-async function inFolder(folder: string, quant: string | undefined): Promise<ModelSource> {
-  const names = (await readdir(folder)).filter((name) => !name.startsWith("."));
-  const ggufs = ggufVariants(names.map((path) => ({ path, bytes: 0 }))).map(({ files }) => files[0]?.path as string);
-  if (ggufs.length === 0 || names.some((name) => name.endsWith(".safetensors"))) {
-    return { kind: "folder", path: await realpath(folder), quant };
-  }
-  if (ggufs.length === 1) return { kind: "gguf", path: join(folder, ggufs[0] as string) };
-  throw new TitanError("invalid_input", `${folder} holds several GGUFs`, { hint: `Name one: ${ggufs.join(", ")}.` });
+async function inFolder(folder: string, quant: string | undefined, type?: string): Promise<ModelSource> {
+  const { kind, path } = await modelInFolder(folder, quant ?? type);
+  return kind === "gguf" ? { kind, path } : { kind, path: await realpath(path), quant };
 }
 
-/** What MODEL names. A path that exists wins over a name on the hub, and a mistyped path never reaches the hub. */
-export async function locateModel(spec: string): Promise<ModelSource> {
+/**
+ * What MODEL names. A path that exists wins over a name on the hub, and a mistyped path never reaches the hub.
+ * `type` picks among the GGUFs of a folder whose name has none.
+ */
+export async function locateModel(spec: string, type?: string): Promise<ModelSource> {
   if (spec.trim() === "") throw new TitanError("invalid_input", "the model's name is empty", { hint: FORMS });
   const path = resolve(expandHome(spec));
   const kind = await kindOf(path);
-  if (kind === "folder") return inFolder(path, undefined);
+  if (kind === "folder") return inFolder(path, undefined, type);
   if (kind === "file")
     return /\.safetensors$/i.test(path) ? inFolder(dirname(path), undefined) : { kind: "gguf", path };
-  const [, folder, quant] = /^(.+):(\w+)$/.exec(path) ?? [];
+  const [, folder, quant] = /^(.+):([\w-]+)$/.exec(path) ?? [];
   if (folder && (await kindOf(folder)) === "folder") return inFolder(folder, quant);
 
   const name = parseHubName(spec);

@@ -1,6 +1,7 @@
 import { basename } from "node:path";
 import { TitanError } from "../core/errors.js";
 import { type CatalogEntry, isConverted, listModels, pathOf } from "./catalog.js";
+import { sideKindOf } from "./hub/side-files.js";
 import { canonicalType } from "./import/weight-types.js";
 import { adoptFolder, folderFingerprint } from "./import-folder.js";
 import { locateModel, type ModelSource } from "./locate.js";
@@ -16,7 +17,7 @@ export type Fetchable = Exclude<ModelSource, { kind: "gguf" }>;
 
 /** `locateModel`, with a type that was given apart from the name. */
 export async function locateWithType(spec: string, type: string | undefined): Promise<ModelSource> {
-  const source = await locateModel(spec);
+  const source = await locateModel(spec, type);
   if (source.kind === "gguf" || type === undefined) return source;
   const named = source.kind === "hub" ? source.name.quant : source.quant;
   if (named && canonicalType(named) !== canonicalType(type)) {
@@ -29,6 +30,9 @@ export async function locateWithType(spec: string, type: string | undefined): Pr
 }
 
 function hasType(entry: CatalogEntry, quant: string | undefined): boolean {
+  // Only its whole path means a side file, even one that an earlier release recorded as the default.
+  const inRepo = pathOf(entry).split(`/snapshots/${entry.commit}/`)[1];
+  if (inRepo && sideKindOf(inRepo)) return quant === inRepo.toLowerCase();
   if (quant === undefined) return entry.isDefault;
   if (isConverted(entry)) return entry.type === canonicalType(quant);
   const file = basename(pathOf(entry)).toLowerCase();

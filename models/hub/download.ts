@@ -4,12 +4,17 @@ import { mkdir, open, rename, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { TitanError } from "../../core/errors.js";
 import { withLock } from "../../core/lock.js";
-import { MiB } from "../../core/units.js";
+import { GiB, MiB } from "../../core/units.js";
 import { blobPath, findCached, linkIntoSnapshot, lockPath, sizeOfFile, snapshotPath } from "./cache.js";
-import { fileUrl, GIT_HASH, type HubFile, type Listing } from "./listing.js";
+import { fileUrl, type HubFile, type Listing } from "./listing.js";
 import { collect, HubOutage, type HubReply, hubGet, retrying } from "./request.js";
 
+/** The hub refuses to send its largest files whole. At this size, a gigabit line asks once in nine seconds. */
+const RANGE_BYTES = GiB;
+
 interface DownloadOptions {
+  /** The most to ask for in one request. */
+  rangeBytes?: number;
   onBytes?: (doneBytes: number) => void;
   signal?: AbortSignal | undefined;
 }
@@ -39,15 +44,15 @@ async function* bytesFrom(reply: HubReply, offset: number): AsyncGenerator<Uint8
   }
 }
 
+function hasherFor({ hash, isLfs, bytes }: HubFile): Hash {
+  const hasher = createHash(hash?.length === 40 ? "sha1" : "sha256");
+  return isLfs ? hasher : hasher.update(`blob ${bytes}\0`);
+}
+
 /** Completes the partial file, and returns the hash of all of it. */
-async function fill(
-  listing: Listing,
-  file: HubFile,
-  path: string,
-  hash: Hash,
-  options: DownloadOptions,
-): Promise<string> {
-  const { signal, onBytes } = options;
+async function fill(listing: Listing, file: HubFile, path: string, options: DownloadOptions): Promise<string> {
+  const { signal, onBytes, rangeBytes = RANGE_BYTES } = options;
+  const hash = hasherFor(file);
   if (((await sizeOfFile(path)) ?? 0) > file.bytes) await rm(path);
   const output = await open(path, "a");
   try {
@@ -57,7 +62,9 @@ async function fill(
       done += piece.length;
     }
     const attempt = async (): Promise<void> => {
-      const range = done > 0 ? `bytes=${done}-` : undefined;
+      const end = Math.min(done + rangeBytes, file.bytes);
+      const rest = done > 0 ? `bytes=${done}-` : undefined;
+      const range = file.bytes > rangeBytes ? `bytes=${done}-${end - 1}` : rest;
       const reply = await hubGet({ repo: listing.repo, url: fileUrl(listing, file), range, signal });
       for await (const received of bytesFrom(reply, done)) {
         const piece = received.subarray(0, file.bytes - done);
@@ -67,9 +74,9 @@ async function fill(
         if (done === file.bytes) return;
         onBytes?.(done);
       }
-      throw new HubOutage(`${file.path} ended early`);
+      if (done < end) throw new HubOutage(`${file.path} ended early`);
     };
-    if (done < file.bytes) await retrying(attempt, { signal, progress: () => done });
+    while (done < file.bytes) await retrying(attempt, { signal, progress: () => done });
     await output.sync();
     return hash.digest("hex");
   } finally {
@@ -89,8 +96,7 @@ export async function downloadFile(listing: Listing, file: HubFile, options: Dow
     if (!(await findCached(listing, file))) {
       const partial = partialPath(listing, hash);
       await mkdir(dirname(blob), { recursive: true });
-      const hasher = GIT_HASH.test(hash) ? createHash("sha1").update(`blob ${file.bytes}\0`) : createHash("sha256");
-      const actual = await fill(listing, file, partial, hasher, options);
+      const actual = await fill(listing, file, partial, options);
       if (actual !== hash) {
         await rm(partial);
         throw new TitanError("data_loss", `${file.path} of ${listing.repo} arrived with hash ${actual}, not ${hash}`, {

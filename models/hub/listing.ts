@@ -2,7 +2,7 @@ import { z } from "zod";
 import { TitanError } from "../../core/errors.js";
 import { MiB } from "../../core/units.js";
 import { type HubName, isSafePath } from "./name.js";
-import { collect, gatedError, hubGet, LOCAL_MODEL_HINT, retrying } from "./request.js";
+import { collect, gatedError, type HubRequest, hubGet, LOCAL_MODEL_HINT, retrying } from "./request.js";
 import { hubEndpoint, stallMs } from "./settings.js";
 
 /** A page of the listing holds 1,000 files in about 300 kB. */
@@ -15,8 +15,10 @@ const ATTEMPTS = 2;
 export interface HubFile {
   path: string;
   bytes: number;
-  /** 64 hex digits: the content's SHA-256. 40: git's hash of the blob. Absent where only the cache was asked. */
+  /** Absent where only the cache was asked. */
   hash?: string;
+  /** Then `hash` is the content's SHA-256. Otherwise it is git's id of the blob. */
+  isLfs?: boolean;
 }
 
 /** The files of one commit of a repository. */
@@ -26,7 +28,8 @@ export interface Listing {
   files: HubFile[];
 }
 
-export const GIT_HASH: RegExp = /^[0-9a-f]{40}$/;
+/** A repository names its commits and blobs by SHA-1 or by SHA-256. */
+export const GIT_HASH: RegExp = /^(?:[0-9a-f]{40}|[0-9a-f]{64})$/;
 
 const Revision = z.object({ sha: z.string().regex(GIT_HASH) });
 const Tree = z.array(
@@ -47,13 +50,16 @@ function strangeAnswer(repo: string, what: string): TitanError {
 }
 
 /** Asks the hub for the commit that a revision names, and for its files. */
-export async function fetchListing({ repo, revision }: HubName, signal?: AbortSignal): Promise<Listing> {
+export async function fetchListing(
+  { repo, revision }: HubName,
+  options: Pick<HubRequest, "signal" | "isWorthWaiting"> = {},
+): Promise<Listing> {
   async function ask<T>(url: string, schema: z.ZodType<T>): Promise<{ value: T; next: string | undefined }> {
     const attempt = async (): Promise<[Headers, Buffer]> => {
-      const reply = await hubGet({ repo, url, signal, silenceMs: Math.min(stallMs(), MAX_SILENCE_MS) });
+      const reply = await hubGet({ ...options, repo, url, silenceMs: Math.min(stallMs(), MAX_SILENCE_MS) });
       return [reply.headers, await collect(reply.body, MAX_ANSWER_BYTES)];
     };
-    const [headers, body] = await retrying(attempt, { signal, attempts: ATTEMPTS });
+    const [headers, body] = await retrying(attempt, { signal: options.signal, attempts: ATTEMPTS });
     try {
       const next = /<([^>]+)>;\s*rel="next"/.exec(headers.get("link") ?? "")?.[1];
       return { value: schema.parse(JSON.parse(body.toString())), next: next && new URL(next, url).href };
@@ -73,7 +79,7 @@ export async function fetchListing({ repo, revision }: HubName, signal?: AbortSi
       if (type !== "file") continue;
       if (!isSafePath(path)) throw strangeAnswer(repo, `names a file outside the repository: ${JSON.stringify(path)}`);
       if (lfs?.oid.startsWith("*")) throw gatedError(repo);
-      files.push({ path, bytes: size, hash: lfs?.oid ?? oid });
+      files.push({ path, bytes: size, hash: lfs?.oid ?? oid, isLfs: Boolean(lfs) });
     }
     url = page.next;
   }

@@ -8,11 +8,19 @@ import { weightFileNames } from "../import/safetensors.js";
 import { parseConversion } from "../import/weight-types.js";
 import { cachedListing, findCached } from "./cache.js";
 import { downloadFile, fetchRange } from "./download.js";
-import { chooseVariant, defaultVariant, ggufVariants, selectorOf } from "./gguf-variants.js";
+import {
+  chooseVariant,
+  defaultVariant,
+  ggufVariants,
+  refuseSideFiles,
+  selectorOf,
+  variantAt,
+} from "./gguf-variants.js";
 import { fetchListing, type HubFile, type Listing } from "./listing.js";
 import type { HubName } from "./name.js";
 import { LOCAL_MODEL_HINT } from "./request.js";
 import { hubIsOffline } from "./settings.js";
+import { isCheckpointWeights } from "./side-files.js";
 
 /** What a name on the hub comes to. No weights have been downloaded to learn it. */
 export interface RemoteModel {
@@ -43,19 +51,21 @@ async function describe(listing: Listing, quant: string | undefined, signal?: Ab
   const { repo, files } = listing;
   const variants = ggufVariants(files);
   const topLevel = files.filter(({ path }) => !path.includes("/"));
-  const hasCheckpoint = topLevel.some(({ path }) => path.endsWith(".safetensors"));
+  const hasCheckpoint = topLevel.some(({ path }) => isCheckpointWeights(path));
+  const named = variantAt(files, quant);
   const asGguf = (): RemoteModel => {
-    const variant = chooseVariant(repo, variants, quant);
+    const variant = chooseVariant(repo, named ? [named] : variants, quant);
     // The cache may hold only some of the variants, so its default says nothing about the repository's.
-    const isDefault = variant === defaultVariant(variants) && (!quant || files.every(({ hash }) => hash));
+    const isDefault = variant.stem === defaultVariant(variants)?.stem && (!quant || files.every(({ hash }) => hash));
     return { listing, weights: variant.files, type: selectorOf(variant, variants), isDefault };
   };
   // In a repository with both, a ready GGUF spares the larger download and the conversion.
   const ready = quant
     ? variants.some((variant) => variant.quant === quant || quant.endsWith(".gguf"))
     : defaultVariant(variants);
-  if (variants.length > 0 && (ready || !hasCheckpoint)) return asGguf();
+  if (named || (variants.length > 0 && (ready || !hasCheckpoint))) return asGguf();
   if (!hasCheckpoint) {
+    refuseSideFiles(repo, files);
     throw new TitanError("unsupported", `${repo} holds neither GGUF nor safetensors weights`, { hint: GGUF_ADVICE });
   }
   const checkpoint: Checkpoint = {
@@ -75,18 +85,25 @@ function offlineError(repo: string): TitanError {
   });
 }
 
+async function findInCache(name: HubName, signal?: AbortSignal): Promise<RemoteModel | undefined> {
+  const cached = await cachedListing(name);
+  if (!cached?.files.some(({ path }) => /\.gguf$/i.test(path) || isCheckpointWeights(path))) return undefined;
+  return describe(cached, name.quant, signal).catch((error: unknown) => {
+    if (error instanceof TitanError && error.code === "not_found") return undefined;
+    throw error;
+  });
+}
+
 /** Asks the hub, or failing that its cache, where the model may be whole already. */
 export async function findRemoteModel(name: HubName, signal?: AbortSignal): Promise<RemoteModel> {
+  const isWorthWaiting = async (): Promise<boolean> => !(await findInCache(name, signal).catch(() => undefined));
   let listing: Listing;
   try {
     if (hubIsOffline()) throw offlineError(name.repo);
-    listing = await fetchListing(name, signal);
+    listing = await fetchListing(name, { signal, isWorthWaiting });
   } catch (outage) {
-    const cached = outage instanceof TitanError && outage.code !== "cancelled" ? await cachedListing(name) : undefined;
-    if (!cached?.files.some(({ path }) => /\.(gguf|safetensors)$/i.test(path))) throw outage;
-    const model = await describe(cached, name.quant, signal).catch((error: unknown) => {
-      throw error instanceof TitanError && error.code === "not_found" ? outage : error;
-    });
+    const model = outage instanceof TitanError && outage.code !== "cancelled" && (await findInCache(name, signal));
+    if (!model) throw outage;
     if (!hubIsOffline()) log.warn(`${messageOf(outage)}; using the copy in the cache`);
     return model;
   }

@@ -3,7 +3,9 @@ import { errnoOf, messageOf, TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { formatDuration } from "../../core/units.js";
 import { proxiedFetch } from "./proxy.js";
-import { hubEndpoint, hubToken, stallMs } from "./settings.js";
+import { pauseMs, rateLimitError, rateLimitOf } from "./rate-limit.js";
+import { hubEndpoint, isOnHub, stallMs } from "./settings.js";
+import { dropToken, rejectedTokenError, rejectsToken, usableToken } from "./token.js";
 
 /** Tries in a row that bring no new bytes. The pauses between them add up to 3 s. */
 const MAX_ATTEMPTS = 5;
@@ -23,16 +25,28 @@ export class HubOutage extends TitanError {
 }
 
 export function gatedError(repo: string): TitanError {
-  return new TitanError("permission_denied", `${repo} is gated, and this machine has no access to it`, {
-    hint: `Accept its terms at https://huggingface.co/${repo}, then set HF_TOKEN to a token of that account.`,
-  });
+  return (
+    rejectedTokenError(repo) ??
+    new TitanError("permission_denied", `${repo} is gated, and this machine has no access to it`, {
+      hint: `Accept its terms at https://huggingface.co/${repo}, then set HF_TOKEN to a token of that account.`,
+    })
+  );
 }
 
 function refusal(response: Response, repo: string): TitanError {
   const { status } = response;
   const code = response.headers.get("x-error-code");
   if (code === "GatedRepo") return gatedError(repo);
-  if (status >= 500 || status === 429 || status === 408) return new HubOutage(`it answers with status ${status}`);
+  if (code === "EgressLimitReached") {
+    return new TitanError(
+      "resource_exhausted",
+      "the model hub says that this account's download allowance is used up",
+      {
+        hint: `Run the command again once it is renewed; a download resumes. ${LOCAL_MODEL_HINT}`,
+      },
+    );
+  }
+  if (status >= 500 || status === 408) return new HubOutage(`it answers with status ${status}`);
   if (code === "RevisionNotFound") {
     return new TitanError("not_found", `${repo} has no such revision`, {
       hint: "After the @, write a branch, a tag or a commit. Leave it out for the main branch.",
@@ -40,9 +54,12 @@ function refusal(response: Response, repo: string): TitanError {
   }
   // The hub answers 401 for a missing repository too, so that private names stay secret.
   if (status === 404 || status === 401) {
-    return new TitanError("not_found", `${repo} is neither a path here nor a model that the hub will show`, {
-      hint: `Check the spelling. For a private model, set HF_TOKEN to a valid token. ${LOCAL_MODEL_HINT}`,
-    });
+    return (
+      rejectedTokenError(repo) ??
+      new TitanError("not_found", `${repo} is neither a path here nor a model that the hub will show`, {
+        hint: `Check the spelling. For a private model, set HF_TOKEN to a valid token. ${LOCAL_MODEL_HINT}`,
+      })
+    );
   }
   return new TitanError("unavailable", `the model hub refuses ${repo} with status ${status}`, {
     hint: `Check HF_TOKEN, and any proxy or mirror on the way. ${LOCAL_MODEL_HINT}`,
@@ -56,6 +73,8 @@ export interface HubRequest {
   range?: string | undefined;
   /** The longest silence, before the answer and between its pieces. */
   silenceMs?: number;
+  /** Asked before a rate limit is waited out. The default is yes. */
+  isWorthWaiting?: () => Promise<boolean>;
   signal?: AbortSignal | undefined;
 }
 
@@ -66,12 +85,14 @@ export interface HubReply {
 }
 
 /** One GET. Iterate over the body, even to leave it at once: that frees the connection. */
-export async function hubGet({ repo, url, range, silenceMs = stallMs(), signal }: HubRequest): Promise<HubReply> {
-  const headers: Record<string, string> = { "accept-encoding": "identity", ...(range && { range }) };
-  // The token goes to the hub alone. fetch drops it when a redirect leads to another host.
-  const token = new URL(url).origin === new URL(hubEndpoint()).origin && hubToken();
-  if (token) headers.authorization = `Bearer ${token}`;
-
+export async function hubGet({
+  repo,
+  url,
+  range,
+  silenceMs = stallMs(),
+  isWorthWaiting,
+  signal,
+}: HubRequest): Promise<HubReply> {
   const connection = new AbortController();
   async function waitFor<T>(step: () => Promise<T>): Promise<T> {
     signal?.throwIfAborted();
@@ -91,13 +112,29 @@ export async function hubGet({ repo, url, range, silenceMs = stallMs(), signal }
   }
 
   const get = await proxiedFetch();
-  const response = await waitFor(() => get(url, { headers, signal: connection.signal }));
-  const reader = response.body?.getReader();
-  const release = async (): Promise<void> => reader?.cancel().catch(() => {});
-  if (!response.ok) {
-    await release();
-    throw refusal(response, repo);
+  async function ask(waits: number): Promise<Response> {
+    const headers: Record<string, string> = { "accept-encoding": "identity", ...(range && { range }) };
+    // The token goes to the hub alone. fetch drops it when a redirect leads to another host.
+    const token = isOnHub(url) ? usableToken() : undefined;
+    if (token) headers.authorization = `Bearer ${token.value}`;
+    const answer = await waitFor(() => get(url, { headers, signal: connection.signal }));
+    if (answer.ok) return answer;
+    await answer.body?.cancel().catch(() => {});
+    if (token && rejectsToken(answer)) {
+      dropToken(token);
+      return ask(waits);
+    }
+    const limit = rateLimitOf(answer);
+    if (!limit) throw refusal(answer, repo);
+    const ms = pauseMs(limit, waits);
+    if (ms === undefined || (await isWorthWaiting?.()) === false) throw rateLimitError(limit);
+    log.warn(`${limit.reason}; waiting ${formatDuration(ms)}`);
+    await sleep(ms, undefined, { signal });
+    return ask(waits + 1);
   }
+
+  const response = await ask(0);
+  const reader = response.body?.getReader();
   async function* body(): AsyncGenerator<Uint8Array> {
     try {
       while (reader) {
@@ -106,7 +143,7 @@ export async function hubGet({ repo, url, range, silenceMs = stallMs(), signal }
         yield piece.value;
       }
     } finally {
-      await release();
+      await reader?.cancel().catch(() => {});
     }
   }
   return { status: response.status, headers: response.headers, body: body() };

@@ -1,16 +1,14 @@
-import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
-import { decodeText } from "../../core/text-file.js";
 
 const DEFAULT_STALL_SECONDS = 30;
 const MAX_STALL_SECONDS = 3600;
 
-const variable = (name: string): string | undefined => process.env[name]?.trim() || undefined;
+export const variable = (name: string): string | undefined => process.env[name]?.trim() || undefined;
 const isOn = (name: string): boolean => /^(1|on|yes|true)$/i.test(variable(name) ?? "");
 
-function hubHome(): string {
+export function hubHome(): string {
   return expandHome(variable("HF_HOME") ?? join(variable("XDG_CACHE_HOME") ?? "~/.cache", "huggingface"));
 }
 
@@ -27,22 +25,7 @@ export function hubEndpoint(): string {
   });
 }
 
-function savedToken(): string | undefined {
-  try {
-    return decodeText(readFileSync(expandHome(variable("HF_TOKEN_PATH") ?? join(hubHome(), "token")))).trim();
-  } catch {
-    return undefined;
-  }
-}
-
-export function hubToken(): string | undefined {
-  const token = variable("HF_TOKEN") ?? variable("HUGGING_FACE_HUB_TOKEN") ?? savedToken();
-  // Checked here because fetch would quote a bad header, and so the token, in its error.
-  if (!token || /^[\x21-\x7e]+$/.test(token)) return token || undefined;
-  throw new TitanError("invalid_input", "the Hugging Face token holds a space or a character that is not ASCII", {
-    hint: "Copy the token into HF_TOKEN again, or log in again with `hf auth login`.",
-  });
-}
+export const isOnHub = (url: string): boolean => new URL(url).origin === new URL(hubEndpoint()).origin;
 
 export function hubIsOffline(): boolean {
   return isOn("HF_HUB_OFFLINE") || isOn("TRANSFORMERS_OFFLINE");

@@ -5,6 +5,8 @@ import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 
 const PAGE_FILES = 4;
+/** A closed range up to this size is a look at a header; a longer one is part of a download. */
+const MAX_LOOK_BYTES = 2 ** 28;
 
 const digest = (algorithm, ...pieces) =>
   pieces.reduce((hash, piece) => hash.update(piece), createHash(algorithm)).digest("hex");
@@ -13,6 +15,11 @@ export const isWeights = (path) => /\.(gguf|safetensors)$/.test(path);
 
 export const filesIn = (folder) =>
   Object.fromEntries(readdirSync(folder).map((name) => [name, readFileSync(join(folder, name))]));
+
+function isDownload({ isStorage, range }) {
+  const [, first, last] = /^bytes=(\d+)-(\d+)$/.exec(range) ?? [];
+  return isStorage && (!last || Number(last) - Number(first) > MAX_LOOK_BYTES);
+}
 
 async function listen(handle) {
   const server = createServer(handle);
@@ -31,20 +38,28 @@ export async function startMockHub() {
     requests: [],
     /** If set, requests without this token are refused as for a gated model. */
     token: undefined,
+    /** Every request that carries this token is refused, even for a public model. */
+    expiredToken: undefined,
+    /** The hash that gives commits and files their ids in what is published next. */
+    objectFormat: "sha1",
+    /** Storage answers 400 rather than send more than this at once. */
+    maxReplyBytes: 50e9,
+    /** Sees each request first, and may return `[status, headers]` to refuse it. */
+    intercept: (_request) => undefined,
     ignoresRanges: false,
     /** Sends the body of a download of weights. Replace it to cut, stall or damage one. */
     send: (response, bytes) => void response.end(bytes),
-    /** The requests for weights that run to the end of the file, as opposed to looks at a header. */
-    downloads: () => hub.requests.filter(({ isStorage, range }) => isStorage && !/\d$/.test(range ?? "")),
+    /** The requests that download weights, as opposed to looks at a header. */
+    downloads: () => hub.requests.filter(isDownload),
     /** `files` maps paths to bytes, or to `{ data, size }` for one that is listed as larger. Returns the commit. */
     publish(repo, files, revision = "main") {
       const entries = Object.entries<Buffer & { data?; size? }>(files).map(([path, file]) => {
         const data = file.data ?? Buffer.from(file);
         const lfs = isWeights(path) ? { oid: digest("sha256", data) } : undefined;
-        const oid = digest("sha1", `blob ${data.length}\0`, data);
+        const oid = digest(hub.objectFormat, `blob ${data.length}\0`, data);
         return { data, listed: { type: "file", path, size: file.size ?? data.length, oid, lfs } };
       });
-      const commit = digest("sha1", repo, ...entries.map(({ listed }) => listed.oid));
+      const commit = digest(hub.objectFormat, repo, ...entries.map(({ listed }) => listed.oid));
       commits.set(commit, entries);
       refs.set(`${repo}@${revision}`, commit).set(`${repo}@${commit}`, commit);
       return commit;
@@ -66,18 +81,30 @@ export async function startMockHub() {
     if (!file) return response.writeHead(404).end();
     const [, first, last] = /^bytes=(\d+)-(\d*)$/.exec(hub.ignoresRanges ? "" : range) ?? [];
     const [start, end] = [Number(first ?? 0), last ? Number(last) + 1 : file.listed.size];
+    if (end - start > hub.maxReplyBytes) return response.writeHead(400).end();
     response.writeHead(first ? 206 : 200, {
       "content-length": end - start,
       ...(first && { "content-range": `bytes ${start}-${end - 1}/${file.listed.size}` }),
     });
     const bytes = file.data.subarray(start, end);
-    if (/\d$/.test(range ?? "") || !isStorage) response.end(last ? Buffer.concat([bytes], end - start) : bytes);
-    else hub.send(response, bytes);
+    if (isDownload({ isStorage, range })) hub.send(response, bytes);
+    else response.end(last ? Buffer.concat([bytes], end - start) : bytes);
   }
 
-  const storage = await listen((request, response) => serveFile(response, record(request, true)));
-  const api = await listen((request, response) => {
-    const seen = record(request, false);
+  function serve(isStorage, handle) {
+    return listen((request, response) => {
+      const seen = record(request, isStorage);
+      const refusal = hub.intercept(seen);
+      if (refusal) response.writeHead(refusal[0], refusal[1]).end();
+      else handle(response, seen, request);
+    });
+  }
+
+  const storage = await serve(true, serveFile);
+  const api = await serve(false, (response, seen, request) => {
+    if (seen.token && seen.token === hub.expiredToken) {
+      return response.writeHead(401, { "x-error-message": "Invalid credentials in Authorization header" }).end();
+    }
     const refuse = (status, code) => response.writeHead(status, { "x-error-code": code }).end();
     if (hub.token && seen.token !== hub.token) return refuse(401, "GatedRepo");
     const [, repo, route, revision] = /^\/api\/models\/([^/]+\/[^/]+)\/(revision|tree)\/(.+)$/.exec(seen.path) ?? [];
