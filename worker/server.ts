@@ -4,7 +4,7 @@ import { addon } from "../native/addon.js";
 import { createServer } from "../proto/channel.js";
 import { BenchService, ExpertService, NodeService, StoreService } from "../proto/services.js";
 import { announce } from "./announce.js";
-import { benchService } from "./bench/bench-service.js";
+import { benchService, type RunLaunch } from "./bench/bench-service.js";
 import type { WorkerContext, WorkerOptions } from "./context.js";
 import { DrainFlag } from "./drain.js";
 import { expertService } from "./experts/expert-service.js";
@@ -20,7 +20,7 @@ export interface RunningWorker extends Listening {
   close(): Promise<void>;
 }
 
-export async function startWorker(options: WorkerOptions): Promise<RunningWorker> {
+export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch): Promise<RunningWorker> {
   // A failure to bind is reported once, as an error with a hint.
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
   const context: WorkerContext = {
@@ -38,7 +38,7 @@ export async function startWorker(options: WorkerOptions): Promise<RunningWorker
   server.addService(ExpertService.service, experts.handlers);
   server.addService(NodeService.service, node);
   server.addService(StoreService.service, store);
-  server.addService(BenchService.service, benchService(context, listening, { experts, node, store }));
+  server.addService(BenchService.service, benchService(context, listening, { experts, node, store }, runLaunch));
 
   const health = new HealthImplementation();
   const reportHealth = (): void => health.setStatus("", context.drain.draining ? "NOT_SERVING" : "SERVING");

@@ -6,6 +6,7 @@ import { log } from "../../core/log.js";
 import { expandHome, titanHome } from "../../core/paths.js";
 import { formatBytes, parseBudget, parseDuration, parseSize } from "../../core/units.js";
 import { joinCluster } from "../../deploy/keys-join.js";
+import { runLaunchProcess } from "../../lab/bench/launch/process.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../../native/addon.js";
 import { budgetLimitBytes } from "../../native/memory.js";
 import { hasWorkerKeys } from "../../proto/credentials.js";
@@ -54,7 +55,7 @@ async function serve(flags: Flags): Promise<void> {
   const signal = interruptSignal();
   if (flags.exitWithStdin) exitWithStdin();
   if (flags.join !== undefined) await joinCluster(resolve(expandHome(flags.join)));
-  const worker = await startWorker({
+  const settings = {
     name: flags.name ?? hostname(),
     host: flags.host,
     port: flags.port,
@@ -64,7 +65,8 @@ async function serve(flags: Flags): Promise<void> {
     backend: flags.backend,
     threads: flags.threads,
     idleMs: flags.idle ?? parseDuration(DEFAULT_IDLE),
-  });
+  };
+  const worker = await startWorker(settings, runLaunchProcess);
   const { host, port, context } = worker;
   const { identity, device, options } = context;
   const ready = { host, port, node_id: identity.nodeId, backend: device.backend, pid: process.pid };

@@ -1,5 +1,5 @@
-// The process that touches the GPU, so that a crash or a hang costs one check. It answers each message with one.
-import { toTitanError } from "../../core/errors.js";
+// The process that touches the GPU, so that a crash or a hang costs one check.
+import { answerCalls } from "../../core/child.js";
 import { addon, BACKEND_CHOICES } from "../../native/addon.js";
 import { compare } from "./compare.js";
 import type { Tasks } from "./tasks.js";
@@ -17,14 +17,7 @@ async function devices({ backend }: Tasks["devices"]["ask"]): Promise<Tasks["dev
   return { chosen, all };
 }
 
-// An orderly exit would wait for a GPU that hangs.
-process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
-process.on("message", ({ kind, ask }: { kind: keyof Tasks; ask: never }) => {
-  ({ devices, compare, time })[kind](ask).then(
-    (answer) => process.send?.({ answer }),
-    (thrown) => {
-      const { message, hint, code } = toTitanError(thrown);
-      process.send?.({ problem: hint && code !== "internal" ? `${message}. ${hint}` : message });
-    },
-  );
-});
+const calls = { devices, compare, time };
+export type GpuCalls = typeof calls;
+
+answerCalls(calls);

@@ -1,16 +1,10 @@
-import { type ChildProcess, fork } from "node:child_process";
-import { join } from "node:path";
-import { createInterface } from "node:readline";
-import type { Readable } from "node:stream";
-import { packageRoot } from "../../core/paths.js";
-import { formatDuration } from "../../core/units.js";
-import type { Tasks } from "./tasks.js";
+import { Child, ChildLost } from "../../core/child.js";
+import { toTitanError } from "../../core/errors.js";
+import type { GpuCalls } from "./child.js";
 
-const SCRIPT = join(packageRoot, "dist", "lab", "gpu-check", "child.js");
 /** Enough for an assertion and the backtrace after it. */
-const [MAX_LOG_LINES, MAX_LINE_LENGTH] = [60, 1000];
-/** How long a dead process's last words may take to arrive. */
-const DRAIN_MS = 1000;
+const MAX_LOG_LINES = 60;
+const MAX_LINE_LENGTH = 1000;
 
 export interface Failure {
   verdict: "error" | "crash" | "timeout";
@@ -23,7 +17,7 @@ export interface Failure {
 export class Runner {
   readonly #home: string;
   readonly #timeoutMs: number;
-  #running: { child: ChildProcess; ended: Promise<string> } | undefined;
+  #child: Child<GpuCalls> | undefined;
   #log: string[] = [];
 
   constructor(home: string, timeoutMs: number) {
@@ -31,58 +25,32 @@ export class Runner {
     this.#timeoutMs = timeoutMs;
   }
 
-  #start(): { child: ChildProcess; ended: Promise<string> } {
-    const child = fork(SCRIPT, {
-      detached: true,
-      execArgv: [],
-      stdio: ["ignore", "ignore", "pipe", "ipc"],
-      env: { ...process.env, TITAN_HOME: this.#home, TITAN_LOG: "debug", TITAN_LOG_FORMAT: "" },
-    });
-    createInterface(child.stderr as Readable).on("line", (line) => {
-      // A line that is cut short could end in half of a name, which would not be recognised and removed.
-      if (line.trim() && line.length <= MAX_LINE_LENGTH) this.#log = [...this.#log, line].slice(-MAX_LOG_LINES);
-    });
-    child.on("exit", () => setTimeout(() => child.stderr?.destroy(), DRAIN_MS).unref());
-    const ended = new Promise<string>((resolve) => {
-      child.on("error", (error) => resolve(error.message));
-      child.on("close", (code, signal) => resolve(`the process ended with ${signal ?? `status ${code}`}`));
-    });
-    return { child, ended };
-  }
-
-  async run<Kind extends keyof Tasks>(
+  async run<Kind extends keyof GpuCalls>(
     kind: Kind,
-    ask: Tasks[Kind]["ask"],
+    ask: Parameters<GpuCalls[Kind]>[0],
     signal?: AbortSignal,
-  ): Promise<{ answer: Tasks[Kind]["answer"] } | Failure> {
-    signal?.throwIfAborted();
+  ): Promise<{ answer: Awaited<ReturnType<GpuCalls[Kind]>> } | Failure> {
     this.#log = [];
-    this.#running ??= this.#start();
-    const { child, ended } = this.#running;
-    let timer: NodeJS.Timeout | undefined;
-    const interrupt = (): boolean => child.kill("SIGKILL");
-    signal?.addEventListener("abort", interrupt);
-    const outcome = await new Promise<{ answer: Tasks[Kind]["answer"] } | Omit<Failure, "log">>((resolve) => {
-      const problem = `no result in ${formatDuration(this.#timeoutMs)}`;
-      timer = setTimeout(() => resolve({ verdict: "timeout", problem }), this.#timeoutMs);
-      ended.then((problem) => resolve({ verdict: "crash", problem }));
-      child.once("message", (reply: { answer: Tasks[Kind]["answer"] } | { problem: string }) =>
-        resolve("answer" in reply ? reply : { verdict: "error", ...reply }),
-      );
-      child.send({ kind, ask }, () => {});
+    this.#child ??= new Child("lab/gpu-check/child.js", {
+      env: { TITAN_HOME: this.#home, TITAN_LOG: "debug", TITAN_LOG_FORMAT: "" },
+      onStderr: (line) => {
+        // A line that is cut short could end in half of a name, which would not be recognised and removed.
+        if (line.trim() && line.length <= MAX_LINE_LENGTH) this.#log = [...this.#log, line].slice(-MAX_LOG_LINES);
+      },
     });
-    clearTimeout(timer);
-    signal?.removeEventListener("abort", interrupt);
-    if ("answer" in outcome) return outcome;
-    await this.stop();
-    signal?.throwIfAborted();
-    return { ...outcome, log: this.#log };
+    try {
+      return { answer: await this.#child.call(kind, ask, { signal, timeoutMs: this.#timeoutMs }) };
+    } catch (thrown) {
+      await this.stop();
+      signal?.throwIfAborted();
+      const { message, hint, code } = toTitanError(thrown);
+      const problem = hint && code !== "internal" ? `${message}. ${hint}` : message;
+      return { verdict: thrown instanceof ChildLost ? thrown.how : "error", problem, log: this.#log };
+    }
   }
 
   async stop(): Promise<void> {
-    const running = this.#running;
-    this.#running = undefined;
-    running?.child.kill("SIGKILL");
-    await running?.ended;
+    await this.#child?.stop();
+    this.#child = undefined;
   }
 }

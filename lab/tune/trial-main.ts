@@ -1,32 +1,30 @@
-// The process of one trial: it takes a job from its parent, and sends back one reply.
-import { TitanError, toTitanError } from "../../core/errors.js";
-import { measureQuality } from "../quality/measure.js";
+// The process of one trial: see `inOwnProcess` in trials.ts.
+import type { LoadOptions } from "../../coordinator/inference/options.js";
+import { answerCalls } from "../../core/child.js";
+import type { ModelLayout } from "../../models/layout.js";
+import { measureQuality, type Quality } from "../quality/measure.js";
+import type { Reference } from "../quality/reference.js";
 import { withSubject } from "../quality/subject.js";
-import { measureSpeed } from "./speed.js";
-import type { Job, Reply } from "./trial-process.js";
+import { measureSpeed, type Requests, type Speed } from "./speed.js";
 
-const controller = new AbortController();
-const stop = (): void => controller.abort(new TitanError("cancelled", "interrupted"));
-for (const event of ["SIGINT", "SIGTERM", "SIGHUP", "disconnect"]) process.on(event, stop);
-
-async function perform(job: Job): Promise<unknown> {
-  const options = { ...job.options, signal: controller.signal, remember: false };
-  if (job.kind === "speed") return measureSpeed(job.layout, options, job.requests);
-  const subject = { name: job.layout.name, layout: job.layout, options };
-  return withSubject(
-    subject,
-    job.reference,
-    async (model) => (await measureQuality(model, job.reference, subject.name)).quality,
-  );
+interface Setup {
+  layout: ModelLayout;
+  options: LoadOptions;
 }
 
-process.once("message", async (job: Job) => {
-  const reply = await perform(job).then(
-    (value): Reply => ({ value }),
-    (thrown: unknown): Reply => {
-      const { code, message, hint } = toTitanError(thrown);
-      return { error: { code, message, hint } };
-    },
-  );
-  process.send?.(reply, () => process.exit(0));
-});
+const calls = {
+  speed({ layout, options, requests }: Setup & { requests: Requests }): Promise<Speed> {
+    return measureSpeed(layout, { ...options, remember: false }, requests);
+  },
+  quality({ layout, options, reference }: Setup & { reference: Reference }): Promise<Quality> {
+    const subject = { name: layout.name, layout, options: { ...options, remember: false } };
+    return withSubject(
+      subject,
+      reference,
+      async (model) => (await measureQuality(model, reference, layout.name)).quality,
+    );
+  },
+};
+export type TrialCalls = typeof calls;
+
+answerCalls(calls);

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
+import { Child } from "../../core/child.js";
 import { JsonCache } from "../../core/json-cache.js";
 import { titanVersion } from "../../core/paths.js";
 import { hashOf } from "../../models/hashes/model-identity.js";
@@ -10,7 +11,7 @@ import type { Stage } from "./goal.js";
 import { type Planned, placingOf } from "./prune.js";
 import { biasOf, type Candidate, type ParseSettings, type Settings, without } from "./settings.js";
 import type { Speed } from "./speed.js";
-import { runInProcess } from "./trial-process.js";
+import type { TrialCalls } from "./trial-main.js";
 
 export interface Model {
   layout: ModelLayout;
@@ -53,6 +54,16 @@ export function qualitySettings(candidate: Planned): Settings {
   if (biasOf(candidate) > 0) return without(settings, "threads", "batch", "ctx");
   const exact = String(settings.wire).toLowerCase() === "exact";
   return { wire: exact ? "exact" : "fast", ...(!exact && forecast.usesWorkers && { workers: true }) };
+}
+
+/** Each trial has its own process, so its peak memory is its own, and a crash costs one candidate. */
+function inOwnProcess<Result>(use: (child: Child<TrialCalls>) => Promise<Result>): Promise<Result> {
+  const level = process.env.TITAN_LOG?.toLowerCase() ?? "info";
+  const child = new Child<TrialCalls>("lab/tune/trial-main.js", {
+    env: { TITAN_LOG: level === "info" ? "warn" : level },
+    onStderr: (line) => process.stderr.write(`${line}\n`),
+  });
+  return use(child).finally(() => child.stop());
 }
 
 /** Measures candidates on one stage. Each result goes into a journal at once, which is what lets a sweep resume. */
@@ -104,17 +115,14 @@ export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortS
       journalled(["quality", suiteKey, modelOf(candidate).hash, qualitySettings(candidate)], occasion, async () => {
         occasion.signal.throwIfAborted();
         const reference = await referenceFor(biasOf(candidate) > 0);
-        const { layout } = modelOf(candidate);
-        return runInProcess(
-          { kind: "quality", layout, options: parse(candidate.settings), reference },
-          occasion.signal,
-        );
+        const ask = { layout: modelOf(candidate).layout, options: parse(candidate.settings), reference };
+        return inOwnProcess((child) => child.call("quality", ask, occasion));
       }),
     speed: (candidate, occasion) =>
       journalled(["speed", stage.requestsHash, modelOf(candidate).hash, candidate.settings], occasion, () => {
         const requests = { prompts: stage.prompts, outputTokens: stage.outputTokens, concurrency: stage.concurrency };
-        const { layout } = modelOf(candidate);
-        return runInProcess({ kind: "speed", layout, options: parse(candidate.settings), requests }, occasion.signal);
+        const ask = { layout: modelOf(candidate).layout, options: parse(candidate.settings), requests };
+        return inOwnProcess((child) => child.call("speed", ask, occasion));
       }),
   };
 }

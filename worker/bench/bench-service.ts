@@ -2,13 +2,19 @@ import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { TitanError } from "../../core/errors.js";
-import { runJobProcess } from "../../core/job-process.js";
 import { log } from "../../core/log.js";
 import { toStatus } from "../../proto/calls.js";
 import type { BenchServiceHandlers } from "../../proto/services.js";
 import type { WorkerContext } from "../context.js";
 import type { Listening } from "../listen.js";
 import { type OwnServices, serveLeader } from "./serve-leader.js";
+
+/** Runs a benchmark's launch, and reports its events as lines of JSON. A worker does not know what is in either. */
+export type RunLaunch = (
+  request: { modelPath: string; memoryLimitBytes: number | undefined; json: string },
+  onEvent: (line: string) => void,
+  signal: AbortSignal,
+) => Promise<void>;
 
 /** A handler whose signal aborts when the caller leaves. */
 function streamHandler<Request, Response>(
@@ -34,11 +40,13 @@ export function benchService(
   context: WorkerContext,
   listening: Listening,
   services: OwnServices,
+  runLaunch: RunLaunch,
 ): BenchServiceHandlers {
   let leading: { left: AbortSignal; ended: Promise<unknown> } | undefined;
   return {
     Lead: streamHandler(async ({ modelFile, job }, send, signal) => {
-      const where = { modelPath: wholeModelPath(context, modelFile), memoryLimitBytes: context.options.memoryBytes };
+      const modelPath = wholeModelPath(context, modelFile);
+      const request = { modelPath, memoryLimitBytes: context.options.memoryBytes, json: job };
       if (leading?.left.aborted) await leading.ended;
       if (leading || context.drain.draining) {
         throw new TitanError("unavailable", leading ? "it is leading another benchmark" : "it has been drained", {
@@ -48,7 +56,7 @@ export function benchService(
       log.info(`leading a benchmark of ${modelFile}`);
       const running = services.experts
         .freeUnused()
-        .then(() => runJobProcess(where, job, (event) => send({ event }), signal))
+        .then(() => runLaunch(request, (event) => send({ event }), signal))
         .finally(() => {
           leading = undefined;
         });

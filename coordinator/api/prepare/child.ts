@@ -1,42 +1,40 @@
-// The process behind `Preparer`. Its first message is a `Setup`, and each further one a `Task`.
-import { on } from "node:events";
-import { type ErrorCode, toTitanError } from "../../../core/errors.js";
+// The process behind `Preparer`. It is asked to `open` the model once, and then to `prepare` each task.
+import { answerCalls, die } from "../../../core/child.js";
 import { GiB } from "../../../core/units.js";
 import type { ModelLayout } from "../../../models/layout.js";
+import type { Vocabulary } from "../../../native/chat.js";
 import { withProbe } from "../../inference/model-file.js";
 import { type PrepareSettings, prepare } from "./prepare.js";
-import type { Prepared } from "./task.js";
+import type { Prepared, Task } from "./task.js";
 
 export interface Setup extends PrepareSettings {
   layout: ModelLayout;
 }
 
-export type Outcome =
-  { prepared?: Prepared } | { error: { code: ErrorCode; message: string; hint?: string | undefined } };
-
 /** Some schemas make llama.cpp allocate without end. It does so on another thread, so a timer can see it. */
 const MAX_RSS_BYTES = 1.5 * GiB;
 const WATCH_MS = 50;
 
-/** An ordinary exit would wait for that thread. */
-const die = (): boolean => process.kill(process.pid, "SIGKILL");
-const tell = (outcome: Outcome): unknown => process.send?.(outcome);
+let opened: { vocabulary: Vocabulary; setup: Setup };
 
-function tellFailure(thrown: unknown): void {
-  const { code, message, hint } = toTitanError(thrown);
-  tell({ error: { code, message, hint } });
-}
+const calls = {
+  open(setup: Setup): Promise<void> {
+    return new Promise((resolve, reject) => {
+      withProbe(setup.layout, { backend: "cpu" }, (vocabulary) => {
+        opened = { vocabulary, setup };
+        resolve();
+        // The vocabulary stays open for as long as the process lives.
+        return new Promise(() => {});
+      }).catch(reject);
+    });
+  },
+  prepare(task: Task): Promise<Prepared> {
+    const watch = setInterval(() => process.memoryUsage.rss() > MAX_RSS_BYTES && die(), WATCH_MS);
+    return prepare(opened.vocabulary, task, opened.setup).finally(() => clearInterval(watch));
+  },
+};
+export type PrepareCalls = typeof calls;
 
-process.on("disconnect", die);
 // A service manager signals the whole group, and the server needs this process while it drains.
 process.on("SIGTERM", () => {});
-const messages = on(process, "message");
-const [setup] = (await messages.next()).value as [Setup];
-await withProbe(setup.layout, { backend: "cpu" }, async (vocabulary) => {
-  tell({});
-  for await (const [task] of messages) {
-    const watch = setInterval(() => process.memoryUsage.rss() > MAX_RSS_BYTES && die(), WATCH_MS);
-    await prepare(vocabulary, task, setup).then((prepared) => tell({ prepared }), tellFailure);
-    clearInterval(watch);
-  }
-}).catch(tellFailure);
+answerCalls(calls);

@@ -3,7 +3,6 @@ import type { WorkerHandle } from "../../../coordinator/cluster/connect.js";
 import type { SyncOptions } from "../../../coordinator/cluster/sync.js";
 import { syncModel } from "../../../coordinator/cluster/sync-model.js";
 import { TitanError } from "../../../core/errors.js";
-import { runJobProcess } from "../../../core/job-process.js";
 import { shippedNames } from "../../../models/hashes/pieces.js";
 import type { ModelLayout } from "../../../models/layout.js";
 import { fromStatus } from "../../../proto/calls.js";
@@ -13,6 +12,7 @@ import { BenchService } from "../../../proto/services.js";
 import type { Arm } from "../arm.js";
 import { parseJson } from "../results/file.js";
 import type { Launch, LaunchEvent, LaunchWorker } from "./launch.js";
+import { runLaunchProcess } from "./process.js";
 
 /** Makes a new authority, and with it keys for one leader and its workers. */
 export type MakeLaunchKeys = () => Promise<{ leader: KeyFile; worker: KeyFile }>;
@@ -28,13 +28,8 @@ export interface Leading {
 /** Refuses a leader that lacks the model. A local worker gets it, since nothing crosses the network. */
 export async function checkLeader(leader: WorkerHandle, layout: ModelLayout, options: SyncOptions): Promise<void> {
   if (!leader.local && (await syncModel(leader, layout, { ...options, dryRun: true })).sentBytes > 0) {
-    throw new TitanError(
-      "not_found",
-      `${leader.name} cannot lead a benchmark: it does not hold all of ${layout.name}`,
-      {
-        hint: `Run \`titan deploy MODEL --full --nodes ${leader.name}\`.`,
-      },
-    );
+    const message = `${leader.name} cannot lead a benchmark: it does not hold all of ${layout.name}`;
+    throw new TitanError("not_found", message, { hint: `Run \`titan deploy MODEL --full --nodes ${leader.name}\`.` });
   }
   await syncModel(leader, layout, options);
 }
@@ -110,8 +105,8 @@ export async function leadLaunch(launch: Omit<Launch, "workers">, leading: Leadi
   };
   if (arm.leader) await leadOnWorker(arm.leader, launch, { ...leading, signal }, onLine);
   else {
-    const text = JSON.stringify({ ...launch, workers: arm.workers.map(launchWorker) });
-    await runJobProcess({ modelPath: layout.files[0]?.path ?? "" }, text, onLine, signal);
+    const json = JSON.stringify({ ...launch, workers: arm.workers.map(launchWorker) });
+    await runLaunchProcess({ modelPath: layout.files[0]?.path ?? "", json }, onLine, signal);
   }
   if (reported) throw new TitanError(reported.code, reported.message, { hint: reported.hint });
 }
