@@ -17,7 +17,7 @@ import { addReplicas, dealExperts } from "./deal.js";
 import type { NodeFacts, Problem, WireMode } from "./facts.js";
 import { fractionsOf, type Owners, type Placement, type Stage } from "./placement.js";
 import { type Decision, explain } from "./reason.js";
-import type { Search } from "./spread.js";
+import { isUsed, type Search } from "./spread.js";
 
 /** The speed that a plan may give up to send fewer experts. The cost model is no more exact than this. */
 export const TOLERANCE = 0.05;
@@ -132,7 +132,10 @@ export function planPlacement(
     : kinds.flatMap((kind) => candidatesOf({ ...search, everyWorker: false }, kind, capacity !== undefined));
 
   const kept = previous && heldFractions && keptCandidate(search, previous.kind, heldFractions);
-  const usesAll = workers.every((node) => kept?.fractions.some((row) => row[node]));
+  const usesAll = workers.every((node) => {
+    const work = kept?.prediction.nodes[node]?.workShare ?? 0;
+    return forced === "striped" ? isUsed(problem, node, work) : work > 0;
+  });
   const mayKeep = !forced || (kept?.kind === forced && usesAll && (previous?.sameRequest || !even));
   const best = pick(kept && mayKeep ? [kept, ...contenders] : contenders, TOLERANCE) as Candidate;
   const settled = kept?.fits && mayKeep && previous?.sameRequest && kept.movedBytes === 0;

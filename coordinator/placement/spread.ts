@@ -23,6 +23,31 @@ export function evenWeight({ layout, nodes, capacity }: Problem, node: number): 
   return capacity === undefined ? Math.min(1, (nodes[node]?.budgetBytes ?? 0) / layout.expertBytes) : 1;
 }
 
+/** Where every worker must be used, each does at least this much of an equal part of the work. */
+const LEAST_OF_EQUAL_PART = 0.25;
+
+/** The bytes of experts that a stripe may give a node, with room in its store for rounding. */
+function storableBytes({ layout, nodes }: Problem, node: number): number {
+  const largestBytes = Math.max(...layout.layers.map((layer) => layer.bytesPerExpert));
+  return (nodes[node]?.storeBytes ?? 0) - (QUOTA_SLACK + 2) * largestBytes;
+}
+
+/**
+ * The least fraction of all expert work that a forced stripe gives a worker, however much that slows the model.
+ * A worker whose memory holds less gets what it holds, but still a row of each token on average.
+ */
+function leastWork(problem: Problem, node: number): number {
+  const { layout, nodes } = problem;
+  const oneRow = 1 / sum(layout.layers.map((layer) => layer.expertsUsed));
+  const wanted = Math.max(oneRow, Math.min(LEAST_OF_EQUAL_PART / nodes.length, evenWeight(problem, node)));
+  return Math.min(wanted, 1 / nodes.length, storableBytes(problem, node) / layout.expertBytes);
+}
+
+/** Whether a worker that does `work` of a stripe is really used. Half is let off, for rounding and for noise. */
+export function isUsed(problem: Problem, node: number, work: number): boolean {
+  return work > 0 && work >= leastWork(problem, node) / 2;
+}
+
 /** What one more layer costs a node that has `count`. */
 type Price = (node: number, count: number) => number;
 
@@ -101,41 +126,50 @@ function highest(low: number, high: number, steps: number, allows: (value: numbe
   return from;
 }
 
+/** For each node, the least fraction of each striped layer that it must get. */
+function leastFractions({ problem, workers, everyWorker }: Search, stripedBytes: number): number[] {
+  const { layout, nodes } = problem;
+  const oneExpert = 1 / Math.max(workers.length + 1, Math.min(...layout.layers.map((layer) => layer.expertCount)));
+  return nodes.map((_, node) => {
+    if (!everyWorker) return 0;
+    // A coordinator with whole layers has its part already, and one more expert of each other layer may not fit.
+    if (node === 0) return stripedBytes < layout.expertBytes ? 0 : oneExpert;
+    return workers.includes(node)
+      ? Math.max(oneExpert, (leastWork(problem, node) * layout.expertBytes) / stripedBytes)
+      : 0;
+  });
+}
+
 /** Splits a layer among the coordinator and `team` so that all bear the same `burden`, as far as their stores allow. */
 function level(
-  { problem: { layout, nodes }, everyWorker }: Search,
+  search: Search,
   team: number[],
   stripedBytes: number,
   burden: (node: number, fraction: number) => number,
 ): number[] {
+  const { problem } = search;
   const members = [0, ...team];
-  const least = everyWorker ? 1 / Math.max(members.length, Math.min(...layout.layers.map((l) => l.expertCount))) : 0;
-  const largestBytes = Math.max(...layout.layers.map((layer) => layer.bytesPerExpert));
-  const fractionsAt = (limit: number): number[] =>
-    members.map((node) => {
-      const storable = ((nodes[node]?.storeBytes ?? 0) - (QUOTA_SLACK + 2) * largestBytes) / stripedBytes;
-      const most = node === 0 ? 1 : Math.max(least, Math.min(1, storable));
-      // A coordinator with whole layers has its part already, and one more expert of each other layer may not fit.
-      const own = node === 0 && stripedBytes < sum(layout.layers.map(layerBytes));
-      return highest(own ? 0 : least, most, 14, (fraction) => burden(node, fraction) <= limit);
-    });
+  const leasts = leastFractions(search, stripedBytes);
+  const ranges = members.map((node) => {
+    const least = leasts[node] ?? 0;
+    const most = node === 0 ? 1 : Math.max(least, Math.min(1, storableBytes(problem, node) / stripedBytes));
+    return { node, least, most };
+  });
+  const fractionsAt = (logLimit: number): number[] => {
+    const limit = Math.exp(logLimit);
+    return ranges.map(({ node, least, most }) => highest(least, most, 14, (part) => burden(node, part) <= limit));
+  };
   const top = Math.log(burden(0, 1));
-  const fractions = fractionsAt(
-    Math.exp(highest(top - 16, top, 18, (limit) => sum(fractionsAt(Math.exp(limit))) <= 1)),
-  );
+  const fractions = fractionsAt(highest(top - 16, top, 18, (logLimit) => sum(fractionsAt(logLimit)) <= 1));
   // The search ends just short of the whole, and the coordinator can always take the rest.
   fractions[0] = 1 - sum(fractions.slice(1));
-  return nodes.map((_, node) => fractions[members.indexOf(node)] ?? 0);
+  return problem.nodes.map((_, node) => fractions[members.indexOf(node)] ?? 0);
 }
 
 export function evenStripes(search: Search): Fractions {
   const { problem, workers } = search;
-  const row = level(
-    search,
-    workers,
-    problem.layout.expertBytes,
-    (node, fraction) => fraction / evenWeight(problem, node),
-  );
+  const burden = (node: number, fraction: number): number => fraction / evenWeight(problem, node);
+  const row = level(search, workers, problem.layout.expertBytes, burden);
   return problem.layout.layers.map(() => row);
 }
 
@@ -171,7 +205,9 @@ export function stripedCandidates(search: Search): Fractions[] {
   const own = onlyOn(0, nodes.length);
   return wholeSets(search).flatMap((whole) => {
     const wholeBytes = sum(layout.layers.filter((_, at) => whole.has(at)).map(layerBytes));
-    const stripedBytes = sum(layout.layers.map(layerBytes)) - wholeBytes;
+    const stripedBytes = layout.expertBytes - wholeBytes;
+    // So many whole layers would leave the workers too little.
+    if (whole.size > 0 && sum(leastFractions(search, stripedBytes)) > 1 + 1e-9) return [];
     const cacheBytes = (node: number): number => (nodes[node]?.budgetBytes ?? 0) - (node === 0 ? wholeBytes : 0);
     const burdens = [
       (node: number, fraction: number): number =>

@@ -17,6 +17,7 @@ import {
   TOLERANCE,
 } from "../../coordinator/placement/plan-placement.js";
 import { formatSpeed } from "../../coordinator/placement/reason.js";
+import { isUsed } from "../../coordinator/placement/spread.js";
 import { TitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
@@ -61,9 +62,12 @@ class Refiner {
   readonly #problem: Problem;
   readonly #judge: PlacementJudge;
   readonly #firings: Firing[];
+  /** Whether the stripe is forced, and so must go on using each worker. */
+  readonly #everyWorker: boolean;
 
-  constructor(problem: Problem, judge: PlacementJudge, trace: Trace) {
+  constructor(problem: Problem, judge: PlacementJudge, trace: Trace, everyWorker: boolean) {
     this.#problem = problem;
+    this.#everyWorker = everyWorker;
     this.#judge = judge;
     this.#firings = problem.layout.layers.map((_, layer) => firingOf(trace, layer));
   }
@@ -72,7 +76,7 @@ class Refiner {
     return { ...plan, verdict: await this.#judge.replay(plan) };
   }
 
-  /** Undefined if some node's memory or store cannot take its part. */
+  /** Undefined if some node's memory or store cannot take its part, or a worker that must be used is not. */
   async #withOwners(plan: Plan, owners: Owners): Promise<Judged | undefined> {
     const { layout, nodes } = this.#problem;
     const ranks = Array.from({ length: Math.max(...owners.map(([first]) => first?.length ?? 1)) + 1 }, (_, rank) =>
@@ -85,7 +89,11 @@ class Refiner {
       ({ storeBytes }, node) => sum(ranks.map((held) => shareBytes(layout, held, node))) > storeBytes,
     );
     const placed = overflows ? undefined : unlessRefused(() => assemble(this.#problem, owners));
-    return placed && this.judged({ ...plan, ...placed });
+    const judged = placed && (await this.judged({ ...plan, ...placed }));
+    const idle = judged?.verdict.prediction.nodes.some(
+      ({ workShare }, node) => node > 0 && !isUsed(this.#problem, node, workShare),
+    );
+    return this.#everyWorker && plan.kind === "striped" && idle ? undefined : judged;
   }
 
   /** Grouping saves calls, but leaves fewer disks and cores at work on a token. It stays unless that is slower. */
@@ -141,7 +149,7 @@ export async function placeByRouting(
   const trace = matchModel(given, layout);
   const problem: Problem = { layout, nodes: placed.facts, wire, capacity };
   const judge = new PlacementJudge(problem, trace, signal);
-  const refiner = new Refiner(problem, judge, trace);
+  const refiner = new Refiner(problem, judge, trace, placement === "striped" || Boolean(options.localWorkers));
   const asked = { localWorkers: Boolean(options.localWorkers), capacity, replicas, wire, promptTokens };
   const isFree = (kind: Placement["kind"] | "auto"): boolean =>
     kind !== "file" && kind !== "stages" && dependsOnSpeed(layout, placed.facts, { ...asked, placement: kind });

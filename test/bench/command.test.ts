@@ -99,9 +99,7 @@ describe.skipIf(process.platform === "darwin")("workers with addresses of their 
   afterAll(() => Promise.all(workers.map((worker) => worker.stop())));
 
   test("lead their own jobs side by side once they hold the model, and borrow each other", async () => {
-    // With a capacity the shares are even. Otherwise they follow measured speeds, which a busy machine can skew.
-    const both = { leader: "a", nodes: 2, placement: "striped", capacity: 4 };
-    const arms = { a: { leader: "a" }, b: { leader: "b" }, both };
+    const arms = { a: { leader: "a" }, b: { leader: "b" }, both: { leader: "a", nodes: 2, placement: "striped" } };
     const file = fileOf("bench.yaml", { ...SHORT_WORKLOAD, repeats: 1, prompts: 1, arms });
     const args = ["bench", model, file, ...cluster, "--no-micro", "--no-hedge", "--json"];
     expect(await titan(args)).toMatchObject({ code: 2, stderr: expect.stringContaining("--full --nodes a") });

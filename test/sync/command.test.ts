@@ -18,9 +18,8 @@ beforeAll(async () => {
 });
 afterAll(() => Promise.all(workers.map(({ local }) => local.stop())));
 
-// With a fixed capacity, the shares do not depend on measured speeds.
 const deploy = (cluster, ...flags) =>
-  titan(["deploy", model, "--cluster", clusterFile(cluster), "--placement", "striped", "--capacity", 4, ...flags]);
+  titan(["deploy", model, "--cluster", clusterFile(cluster), "--placement", "striped", ...flags]);
 
 test("a dry run says what the deploy then sends, and a worker that is away stops no other", async () => {
   const planned = JSON.parse((await deploy(entries, "--dry-run", "--full", "--json")).stdout);

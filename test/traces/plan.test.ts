@@ -85,12 +85,20 @@ test("shares follow the routing, within every budget, and replicas stay", async 
   const { before, placed, routing } = await refine(narrow, [0.25, 0.3, 0.3], { placement: "striped", replicas: 1 });
   const own = ({ layers }) => layers.flatMap(({ owners }) => owners.filter(([first]) => first === 0)).length;
   expect(own(placed)).toBeGreaterThan(own(before));
-  expect(placed.prediction.decodeTokensPerSec).toBeGreaterThan(0.99 * routing.gen_tps_without);
+  expect(placed.prediction.decodeTokensPerSec).toBeGreaterThan(routing.gen_tps_without);
   for (const [node, { arenaBytes }] of placed.nodes.entries())
     expect(arenaBytes).toBeLessThanOrEqual(placed.facts[node].budgetBytes);
   for (const nodes of placed.layers.flatMap(({ owners }) => owners)) {
     if (nodes[0] !== 0) expect(new Set(nodes.filter(Boolean)).size).toBe(2);
   }
+});
+
+test("a forced stripe does not group a worker's share into experts that never fire", async () => {
+  const shape = { layers: 8, experts: 64, k: 8 };
+  const narrow = { ...skewedTrace({ ...shape, experts: 10, tokens: 100 }), ...shape };
+  const { placed } = await refine(narrow, [0.6, 0.3, 0.3], { placement: "striped" });
+  // Half of a quarter of an equal part.
+  for (const { workShare } of placed.prediction.nodes.slice(1)) expect(workShare).toBeGreaterThanOrEqual(1 / 24);
 });
 
 test("a trace of another shape is refused before anything is planned", async () => {
