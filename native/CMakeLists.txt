@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.19)
-# The prebuilt llama.cpp libraries need macOS 14.
+# The same as llama.cpp's, in build-tools/source-build.ts.
 set(CMAKE_OSX_DEPLOYMENT_TARGET 14.0 CACHE STRING "")
 project(titan CXX)
 

@@ -68,10 +68,12 @@ export interface ChatOptions {
   variables?: { name: string; json: string }[] | undefined;
 }
 
-/** How to read an answer. Only `answerParser` looks inside. */
+/** How to read an answer. Only `answerParser` can read `parser`. */
 export interface AnswerSyntax {
   format: number;
   parser: string;
+  /** Whether the parser goes as deep as the answer is nested. */
+  hasRules: boolean;
   opening: string;
 }
 

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { packageRoot } from "../core/paths.js";
 
 /** The version of the @node-llama-cpp packages that carry llama.cpp, and the release inside them. */
-export const LLAMA_PACKAGE_VERSION = "3.21.1";
-export const LLAMA_RELEASE = "v0.4.0";
+export const LLAMA_PACKAGE_VERSION = "3.22.3";
+export const LLAMA_RELEASE = "v0.9.0";
 
 /** Nodes must agree on this: block descriptions use ggml's own type and activation numbers. */
 export const ENGINE_BUILD = `llama.cpp-${LLAMA_RELEASE}/1`;

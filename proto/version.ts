@@ -1,7 +1,7 @@
 import { TitanError } from "../core/errors.js";
 
 /** Raised when a message changes its meaning. A new field that an old peer may ignore does not raise it. */
-export const PROTOCOL = 1;
+export const PROTOCOL = 2;
 
 export const DEFAULT_WORKER_PORT = 7411;
 

@@ -39,7 +39,7 @@ export async function answer(context: AnswerContext, prepared: Prepared, options
   const odds: TokenOdds[][] = [];
   const report = onDelta && ((delta: Delta): void => onDelta(delta, odds.splice(0)));
   const parser = syntax && vocabulary.answerParser(syntax);
-  const reader = parser && new AnswerReader(parser, syntax.parser.includes('"rule"'), report);
+  const reader = parser && new AnswerReader(parser, syntax.hasRules, report);
   const stream = new TextStream([...prepared.stops, ...stops]);
   const pieces: Buffer[] = [];
   let text = "";

@@ -38,6 +38,7 @@ const TABLE = {
   nvfp4: [40, 64, 36],
   q1_0: [41, 128, 18],
   q2_0: [42, 64, 18],
+  f8_e4m3: [43, 1, 1],
 } as const;
 
 export type GgmlTypeName = keyof typeof TABLE;

@@ -1,6 +1,7 @@
 #include "vocabulary.h"
 
 #include "chat/grammar-trial.h"
+#include "chat/saved-parser.h"
 #include "chat/templates.h"
 #include "sampler-fields.h"
 
@@ -63,10 +64,13 @@ ChatRequest readChatRequest(Field messages, Field options) {
 
 Napi::Object toObject(Napi::Env env, const RenderedChat& chat) {
   Napi::Object result = Napi::Object::New(env), syntax = Napi::Object::New(env);
-  result["prompt"] = chat.params.prompt, result["stops"] = toArray(env, chat.params.additional_stops);
+  result["prompt"] = chat.params.prompt.str();
+  result["stops"] = toArray(env, chat.params.additional_stops);
   result["constraint"] = addon::toObject(env, chat.constraint), result["syntax"] = syntax;
   result["visibleTokens"] = toArray(env, chat.visibleTokens), result["callsTools"] = chat.callsTools;
-  syntax["format"] = int(chat.params.format), syntax["parser"] = chat.params.parser;
+  syntax["format"] = int(chat.params.format);
+  syntax["parser"] = saveParser(chat.params.parser);
+  syntax["hasRules"] = hasRules(chat.params.parser);
   syntax["opening"] = chat.params.generation_prompt;
   return result;
 }
@@ -87,9 +91,8 @@ Napi::Value answerParser(Info info) {
   Field syntax = info[0];
   auto params = std::make_shared<common_chat_parser_params>();
   params->format = common_chat_format(syntax["format"].as<int>());
-  params->reasoning_format = COMMON_REASONING_FORMAT_DEEPSEEK;
-  params->generation_prompt = syntax["opening"].as<std::string>();
-  if (std::string saved = syntax["parser"]; !saved.empty()) params->parser.load(saved);
+  params->generation_prompt = common_chat_input(syntax["opening"].as<std::string>());
+  params->parser = loadParser(syntax["parser"]);
 
   Napi::Object parser = Napi::Object::New(info.Env());
   auto slot = std::make_shared<decltype(params)>(std::move(params));
@@ -97,8 +100,9 @@ Napi::Value answerParser(Info info) {
   exportFunction(parser, "parse", [slot](Info call) {
     if (!*slot) throw Error("cancelled", "the parser has been closed");
     return onPool(call, [held = *slot, text = Field(call[0]).as<std::string>(), partial = Field(call[1]).as<bool>()] {
-      return Result(
-          [message = common_chat_parse(text, partial, *held)](Napi::Env env) { return toObject(env, message); });
+      return Result([message = common_chat_parse(common_chat_input(text), partial, *held)](Napi::Env env) {
+        return toObject(env, message);
+      });
     });
   });
   return parser;

@@ -6,8 +6,8 @@ import { installLibrary } from "./llama.js";
 import { takeFromPackage } from "./npm-package.js";
 
 const PACKAGE_HASHES: Record<string, string> = {
-  cuda: "499b4012541cb3e01b3d35e18e7dd2dc546174979494b02dbcc0a6667ed6b7d9",
-  vulkan: "4877be47f01586481615aec277c23c7f660592ce66eec2753ff1dcc967a9a0d2",
+  cuda: "5b15124f0e2eb193d9725235806671e74dcd1c3bb3b49014e340d478107bb220",
+  vulkan: "90f2c80d83638216fc38eb76fc794c878f7a78da5e4ea4740f183982059391c2",
 };
 
 /** What each back end links to, beyond the C and C++ libraries. Without them it cannot be loaded. */
@@ -46,7 +46,7 @@ function detectGpus(): string[] {
   return gpus;
 }
 
-/** Fetches the back ends that this machine can use, or those named in TITAN_GPU. The Mac package has Metal in it. */
+/** Fetches the back ends that this machine can use, or those named in TITAN_GPU. A Mac's build has Metal in it. */
 export function installGpuLibraries(): void {
   if (process.platform !== "linux" || process.arch !== "x64") return;
   for (const gpu of process.env.TITAN_GPU?.toLowerCase().split(/[ ,]+/) ?? detectGpus()) {

@@ -48,9 +48,9 @@ Params paramsOf(const ggml_tensor* node) {
 }
 
 template <typename Value>
-Value* rowOf(const ggml_tensor* tensor, int64_t i1, int64_t i2) {
+Value* rowOf(const ggml_tensor* tensor, int64_t i1, int64_t i2, int64_t i3 = 0) {
   char* data = static_cast<char*>(tensor->data);
-  return reinterpret_cast<Value*>(data + i1 * tensor->nb[1] + i2 * tensor->nb[2]);
+  return reinterpret_cast<Value*>(data + i1 * tensor->nb[1] + i2 * tensor->nb[2] + i3 * tensor->nb[3]);
 }
 
 /// Positions that a token sees. A short block is filled up with its first position, at a bias of minus infinity.
@@ -58,11 +58,14 @@ struct Block {
   int64_t positions[kBlock];
   ggml_fp16_t biases[kBlock];
 
-  /// Takes those from `next` on, and says whether there were any.
-  bool gather(const ggml_fp16_t* mask, int64_t& next, int64_t end) {
+  /// Takes those from the mask's column `next` on, and says whether there were any. `cells`, if there are any, give
+  /// each column's place in the cache.
+  bool gather(const ggml_fp16_t* mask, const int32_t* cells, int64_t& next, int64_t end) {
     int count = 0;
     for (; next < end && count < kBlock; next++) {
-      if (mask[next] != kHidden) positions[count] = next, biases[count++] = mask[next];
+      if (mask[next] == kHidden) continue;
+      positions[count] = cells ? cells[next] : next;
+      biases[count++] = mask[next];
     }
     if (count == 0) return false;
     std::fill(positions + count, positions + kBlock, positions[0]);
@@ -144,21 +147,22 @@ AVX2 void addValues(float* out, float shrink, const float* weights, const ggml_t
 }
 
 /// One token's heads from `first` up to `end`. Their bits depend neither on the other tokens nor on that range.
-AVX2 void attendToken(const ggml_tensor* node, int64_t token, int64_t first, int64_t end) {
+AVX2 void attendToken(const ggml_tensor* node, int64_t slice, int64_t token, int64_t first, int64_t end) {
   const ggml_tensor *q = node->src[0], *k = node->src[1], *v = node->src[2], *mask = node->src[3],
                     *sinks = node->src[4];
+  const int32_t* cells = node->src[5] ? rowOf<int32_t>(node->src[5], slice, 0) : nullptr;
   const float scale = paramsOf<Replacement>(node).settings.scale;
   auto sharedBy = [&](const ggml_tensor* cache, int64_t head) {
     return rowOf<char>(cache, 0, head / (q->ne[2] / cache->ne[2]));
   };
   Softmax softmax[kMaxHeads];
   for (int64_t head = first; head < end; head++) {
-    std::fill_n(rowOf<float>(node, head, token), v->ne[0], 0.f);
+    std::fill_n(rowOf<float>(node, head, token, slice), v->ne[0], 0.f);
     // A sink is a position with a score and no value.
     if (sinks) softmax[head] = {static_cast<const float*>(sinks->data)[head], 1};
   }
   Block block;
-  for (int64_t next = 0; block.gather(rowOf<ggml_fp16_t>(mask, token, 0), next, k->ne[1]);) {
+  for (int64_t next = 0; block.gather(rowOf<ggml_fp16_t>(mask, token, 0, slice), cells, next, mask->ne[0]);) {
     const char* lastValues = nullptr;
     for (int64_t head = first; head < end; head++) {
       const char *keys = sharedBy(k, head), *values = sharedBy(v, head);
@@ -167,24 +171,27 @@ AVX2 void attendToken(const ggml_tensor* node, int64_t token, int64_t first, int
       for (int i = 0; i < kBlock; i += kLanes) {
         if (values != lastValues) fetchAhead(v, values, block.positions + i);
         if (nextKeys != keys) fetchAhead(k, nextKeys, block.positions + i);
-        const __m256 dots = products(rowOf<float>(q, token, head), k, keys, block.positions + i);
+        const __m256 dots = products(rowOf<float>(q, token, head, slice), k, keys, block.positions + i);
         _mm256_storeu_ps(scores + i, dots * scale + widen(block.biases + i));
       }
       const float shrink = weigh(scores, softmax[head]);
-      addValues(rowOf<float>(node, head, token), shrink, scores, v, values, block);
+      addValues(rowOf<float>(node, head, token, slice), shrink, scores, v, values, block);
       lastValues = values;
     }
   }
   for (int64_t head = first; head < end; head++) {
     if (softmax[head].sum == 0) continue;
-    for (float& value : std::span(rowOf<float>(node, head, token), v->ne[0])) value /= softmax[head].sum;
+    for (float& value : std::span(rowOf<float>(node, head, token, slice), v->ne[0])) value /= softmax[head].sum;
   }
 }
 
 void attend(ggml_tensor* node, int thread, int threads, void*) {
   const int64_t* shape = node->src[0]->ne;
-  for (int64_t token = 0; token < shape[1]; token++) {
-    attendToken(node, token, shape[2] * thread / threads, shape[2] * (thread + 1) / threads);
+  // A step of several sequences may have a slice for each.
+  for (int64_t slice = 0; slice < shape[3]; slice++) {
+    for (int64_t token = 0; token < shape[1]; token++) {
+      attendToken(node, slice, token, shape[2] * thread / threads, shape[2] * (thread + 1) / threads);
+    }
   }
 }
 
@@ -199,10 +206,10 @@ bool canReplace(const ggml_tensor* node) {
   if (node->op != GGML_OP_FLASH_ATTN_EXT) return false;
   const ggml_tensor *q = node->src[0], *k = node->src[1], *v = node->src[2];
   const auto settings = paramsOf<Settings>(node);
-  return q->ne[1] < kTiledTokens && q->ne[2] <= kMaxHeads && q->ne[3] == 1 && q->type == GGML_TYPE_F32 &&
+  return q->ne[1] < kTiledTokens && q->ne[2] <= kMaxHeads && k->ne[3] == 1 && q->type == GGML_TYPE_F32 &&
          k->type == GGML_TYPE_F16 && v->type == GGML_TYPE_F16 && k->ne[0] % kLanes == 0 &&
          v->ne[0] % (kParts * kLanes) == 0 && settings.maxBias == 0 && settings.softcap == 0 &&
-         seesEnough(node->src[3]);
+         seesEnough(node->src[3]) && node->src[3]->ne[3] == q->ne[3];
 }
 
 }  // namespace

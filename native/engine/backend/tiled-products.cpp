@@ -133,12 +133,21 @@ class TiledProduct {
   ggml_context_ptr context_;
 };
 
+/// A run of a graph's nodes, as a graph that has no identity of its own. ggml does not export its function for this.
+ggml_cgraph nodesOf(const ggml_cgraph* graph, int first, int end) {
+  return {.n_nodes = end - first,
+          .nodes = graph->nodes + first,
+          .use_counts = graph->use_counts,
+          .visited_hash_set = graph->visited_hash_set,
+          .order = graph->order};
+}
+
 ggml_status computeTiled(ggml_backend_t backend, ggml_cgraph* graph) try {
   thread_local TiledProduct product;
   const BlockedAttention attention(graph);
   int done = 0;
   auto computeUpTo = [&](int end) {
-    ggml_cgraph part = ggml_graph_view(graph, std::exchange(done, end), end);
+    ggml_cgraph part = nodesOf(graph, std::exchange(done, end), end);
     return part.n_nodes > 0 ? plainCompute(backend)(backend, &part) : GGML_STATUS_SUCCESS;
   };
   for (int i = 0; i < graph->n_nodes; i++) {

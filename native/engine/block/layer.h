@@ -20,16 +20,19 @@ struct Part {
 /// The numbers are part of the wire protocol.
 enum class Op : uint32_t {
   Input = 0,    // the token's row
-  MatMul = 1,   // part `arg` times a
+  MatMul = 1,   // part `arg` times a, with the ggml_prec alpha for its sums and beta for a
   AddBias = 2,  // a plus part `arg`
   ScaleBy = 3,  // a times the single value of part `arg`
   Half = 4,     // the first (`arg` 0) or second half of a
   Glu = 5,      // the ggml_glu_op `arg` of gate a and value b, with parameters alpha and beta
   Unary = 6,    // the ggml_unary_op `arg` of a
   Square = 7,
-  Clamp = 8,     // a, held between alpha and beta
-  Affine = 9,    // a * alpha + beta
-  Product = 10,  // a * b
+  Clamp = 8,      // a, held between alpha and beta
+  Affine = 9,     // a * alpha + beta
+  Product = 10,   // a * b, where b may be a single value
+  Quotient = 11,  // a / b, likewise
+  Largest = 12,   // the largest value of a
+  Log = 13,
 };
 
 struct Step {

@@ -14,8 +14,14 @@ constexpr int64_t kMaxPartValues = int64_t{1} << 30;
 constexpr int kMaxExperts = 4096, kMaxLayerIndex = 4095;
 constexpr size_t kMaxParts = 16;
 
-constexpr uint32_t kActivations[] = {GGML_UNARY_OP_SILU, GGML_UNARY_OP_GELU, GGML_UNARY_OP_RELU, GGML_UNARY_OP_TANH,
-                                     GGML_UNARY_OP_SIGMOID};
+constexpr uint32_t kUnaryOps[] = {GGML_UNARY_OP_SILU,    GGML_UNARY_OP_GELU, GGML_UNARY_OP_RELU, GGML_UNARY_OP_TANH,
+                                  GGML_UNARY_OP_SIGMOID, GGML_UNARY_OP_ABS,  GGML_UNARY_OP_CEIL, GGML_UNARY_OP_EXP};
+constexpr int kPrecisions[] = {GGML_PREC_UNDEFINED, GGML_PREC_F32, GGML_PREC_BF16,
+                               GGML_PREC_F16,       GGML_PREC_Q8,  GGML_PREC_Q4};
+
+bool isPrecision(float value) {
+  return std::ranges::any_of(kPrecisions, [&](int known) { return float(known) == value; });
+}
 
 bool isValid(const Part& part) {
   if (uint32_t(part.type) >= GGML_TYPE_COUNT) return false;
@@ -32,12 +38,13 @@ int64_t widthOf(const Step& step, const Layer& layer, const std::vector<int64_t>
   if (!a) return 0;
   // Only a matrix product spreads one input row over a token's experts.
   if ((step.a == 0 && step.op != Op::MatMul) || step.b == 0) return 0;
-  // A half is a strided view, which these two cannot read.
-  if ((step.op == Op::MatMul || step.op == Op::Affine) && layer.program[step.a].op == Op::Half) return 0;
+  // A half is a strided view, which these cannot read.
+  constexpr Op kNeedContiguous[] = {Op::MatMul, Op::Affine, Op::Largest, Op::Log};
+  if (std::ranges::count(kNeedContiguous, step.op) && layer.program[step.a].op == Op::Half) return 0;
   const Part* part = step.arg < layer.parts.size() ? &layer.parts[step.arg] : nullptr;
   switch (step.op) {
     case Op::MatMul:
-      return part && part->columns == a ? part->rows : 0;
+      return part && part->columns == a && isPrecision(step.alpha) && isPrecision(step.beta) ? part->rows : 0;
     case Op::AddBias:
       return part && *part == Part{GGML_TYPE_F32, a, 1} ? a : 0;
     case Op::ScaleBy:
@@ -47,10 +54,14 @@ int64_t widthOf(const Step& step, const Layer& layer, const std::vector<int64_t>
     case Op::Glu:
       return step.arg < GGML_GLU_OP_COUNT && operand(step.b) == a ? a : 0;
     case Op::Product:
-      return operand(step.b) == a ? a : 0;
+    case Op::Quotient:
+      return operand(step.b) == a || operand(step.b) == 1 ? a : 0;
+    case Op::Largest:
+      return 1;
     case Op::Unary:
-      return std::ranges::count(kActivations, step.arg) ? a : 0;
+      return std::ranges::count(kUnaryOps, step.arg) ? a : 0;
     case Op::Square:
+    case Op::Log:
     case Op::Clamp:
     case Op::Affine:
       return a;
@@ -98,8 +109,12 @@ ggml_tensor* buildProgram(ggml_context* ctx, const Program& program, std::span<g
   auto build = [&](const Step& step) -> ggml_tensor* {
     ggml_tensor* a = values[step.a];
     switch (step.op) {
-      case Op::MatMul:
-        return ggml_mul_mat_id(ctx, parts[step.arg], a, slots);
+      case Op::MatMul: {
+        ggml_tensor* product = ggml_mul_mat_id(ctx, parts[step.arg], a, slots);
+        ggml_prec_set_acc(product, ggml_prec(int(step.alpha)));
+        ggml_prec_set_src(product, ggml_prec(int(step.beta)), 1);
+        return product;
+      }
       case Op::AddBias:
         return ggml_add_id(ctx, a, table(step.arg), slots);
       case Op::ScaleBy: {
@@ -123,6 +138,12 @@ ggml_tensor* buildProgram(ggml_context* ctx, const Program& program, std::span<g
         return ggml_clamp(ctx, a, step.alpha, step.beta);
       case Op::Affine:
         return ggml_scale_bias(ctx, a, step.alpha, step.beta);
+      case Op::Quotient:
+        return ggml_div(ctx, a, values[step.b]);
+      case Op::Largest:
+        return ggml_pool_1d(ctx, a, GGML_OP_POOL_MAX, int(a->ne[0]), int(a->ne[0]), 0);
+      case Op::Log:
+        return ggml_log(ctx, a);
       default:
         return ggml_mul(ctx, a, values[step.b]);
     }

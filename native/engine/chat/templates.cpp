@@ -16,11 +16,11 @@ RenderedChat ChatTemplates::render(const llama_model* model, ChatRequest request
   request.inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(request.messages));
   request.inputs.tools = common_chat_tools_parse_oaicompat(common_json::parse(request.tools));
   request.inputs.reasoning_format = COMMON_REASONING_FORMAT_DEEPSEEK;
-  std::map<std::string, bool> abilities = common_chat_templates_get_caps(templates);
-  request.inputs.parallel_tool_calls &= abilities["supports_parallel_tool_calls"];
+  const common_json abilities = common_chat_templates_get_caps(templates);
+  request.inputs.parallel_tool_calls &= abilities.at("supports_parallel_tool_calls").get<bool>();
 
   RenderedChat chat{.params = common_chat_templates_apply(templates, request.inputs),
-                    .callsTools = abilities["supports_tool_calls"]};
+                    .callsTools = abilities.at("supports_tool_calls").get<bool>()};
   const common_chat_params& params = chat.params;
   chat.constraint = {.grammar = params.grammar,
                      .opening = params.generation_prompt,

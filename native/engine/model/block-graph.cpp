@@ -19,7 +19,7 @@ namespace {
 enum class Stage { Outside, Weights, Hidden, Output, Weighted };
 
 /// Longer than any block. It bounds the walk back through the dense graph.
-constexpr int kMaxDepth = 12;
+constexpr int kMaxDepth = 20;
 
 Stage stageOf(const ggml_tensor* node, int depth = 0) {
   if (!node || depth > kMaxDepth) return Stage::Outside;
@@ -40,12 +40,15 @@ Stage stageOf(const ggml_tensor* node, int depth = 0) {
     case GGML_OP_MUL: {
       Stage stage = source(0);
       if (stage != Stage::Output) return only(stage, Stage::Hidden);
-      return source(1) == Stage::Weights ? Stage::Output : Stage::Weighted;
+      return source(1) == Stage::Outside ? Stage::Weighted : Stage::Output;
     }
     case GGML_OP_VIEW:
     case GGML_OP_GLU:
     case GGML_OP_UNARY:
     case GGML_OP_SQR:
+    case GGML_OP_DIV:
+    case GGML_OP_POOL_1D:
+    case GGML_OP_LOG:
     case GGML_OP_CLAMP:
     case GGML_OP_SCALE:
       return only(source(0), Stage::Hidden);
@@ -83,8 +86,13 @@ class ProgramReader {
     const ggml_tensor *first = node->src[0], *second = node->src[1];
     switch (node->op) {
       case GGML_OP_MUL_MAT_ID:
-        require(node->src[2] == block_.ids && node->op_params[0] == 0);
-        return {Op::MatMul, read(second), -1, partOf_(first)};
+        require(node->src[2] == block_.ids);
+        return {Op::MatMul,
+                read(second),
+                -1,
+                partOf_(first),
+                float(ggml_prec_get_acc(node)),
+                float(ggml_prec_get_src(node, 1))};
       case GGML_OP_ADD_ID:
         require(node->src[2] == block_.ids);
         return {Op::AddBias, read(first), -1, partOf_(second)};
@@ -106,6 +114,13 @@ class ProgramReader {
         return {Op::Unary, read(first), -1, uint32_t(ggml_get_unary_op(node))};
       case GGML_OP_SQR:
         return {Op::Square, read(first)};
+      case GGML_OP_DIV:
+        return {Op::Quotient, read(first), read(second)};
+      case GGML_OP_POOL_1D:
+        require(node->op_params[0] == GGML_OP_POOL_MAX && node->op_params[1] == first->ne[0] && node->ne[0] == 1);
+        return {Op::Largest, read(first)};
+      case GGML_OP_LOG:
+        return {Op::Log, read(first)};
       case GGML_OP_CLAMP:
         return {Op::Clamp, read(first), -1, 0, param(0), param(1)};
       case GGML_OP_SCALE:

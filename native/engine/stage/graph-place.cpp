@@ -39,7 +39,8 @@ GraphPlace placeOfLeaf(const ggml_tensor* leaf) {
   std::string_view name = leaf->name + (leaf->name[0] == '~');
   if (name.starts_with("blk.")) return {numberIn(name.substr(4, name.find('.', 4) - 4)), 0};
   if (!leaf->buffer || leaf->flags & GGML_TENSOR_FLAG_INPUT) return {GraphPlace::kInput, 0};
-  if (ggml_backend_buffer_get_usage(leaf->buffer) != GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
+  // A cache's rotation matrices lie in a buffer of weights.
+  if (name.starts_with("cache_") || ggml_backend_buffer_get_usage(leaf->buffer) != GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
     return {numberAfterLast(name, "_l"), 0};
   }
   auto startsName = [&](std::string_view start) { return name.starts_with(start); };
