@@ -81,7 +81,10 @@ describe.skipIf(!path)("the real model", { timeout: 300_000 }, () => {
       `mean KL from stock: ${kl.toPrecision(2)} on the fast wire, ${ownKl.toPrecision(2)} for stock in batches of 16`,
     );
     expect(kl).toBeGreaterThan(0);
+    // No fixed 0.002 can hold: rounding tips near ties in the router, so stock itself moves by 0.0026 to 0.0036,
+    // by the processor, when only its batches change. The cap holds even if stock's own figure should grow.
     expect(kl).toBeLessThanOrEqual(Math.max(0.002, ownKl));
+    expect(kl).toBeLessThanOrEqual(0.005);
   });
 
   test("answers a question through its chat template, and ends by itself", async () => {
