@@ -1,12 +1,10 @@
-const queues = new Map<string, Promise<unknown>>();
+import pLimit, { type LimitFunction } from "p-limit";
 
-/** Runs `task` once the earlier tasks with this key have ended, well or not. */
+const queues = new Map<string, LimitFunction>();
+
+/** Runs `task` once the earlier tasks with this key have ended, well or not. A key's queue is never forgotten. */
 export function oneAtATime<Result>(key: string, task: () => Promise<Result>): Promise<Result> {
-  const result = (queues.get(key) ?? Promise.resolve()).then(task);
-  const ended = (): void => {
-    if (queues.get(key) === tail) queues.delete(key);
-  };
-  const tail: Promise<void> = result.then(ended, ended);
-  queues.set(key, tail);
-  return result;
+  const queue = queues.get(key) ?? pLimit(1);
+  queues.set(key, queue);
+  return queue(task);
 }
