@@ -1,10 +1,11 @@
 // Decode speed under --placement auto against each placement forced by hand, on the test network (needs root):
 // npx tsx benchmarks/auto-placement.ts [--rounds 1] [--only REGEX]
+
 import { parseArgs } from "node:util";
 import { formatTable } from "../cli/output.js";
+import { median } from "../core/statistics.js";
 import { realModel } from "../test/support/real-model.js";
 import { summary, withLab } from "./planner/lab.js";
-import { median } from "./support/rounds.js";
 
 const GIGABIT = { megabits: 1000, roundTripMs: 0.8 };
 const SLOW = { megabits: 100, roundTripMs: 8 };

@@ -1,6 +1,6 @@
 // Seeded faults on the test network, as root: npx tsx benchmarks/faults.ts [COUNT] [FIRST_SEED] [PLACEMENT]
+import { median } from "../core/statistics.js";
 import { KINDS, runFaults } from "../test/support/faults/driver.js";
-import { median } from "./support/rounds.js";
 
 const [count = 200, first = 0] = process.argv.slice(2, 4).map(Number);
 const outcomes = [];

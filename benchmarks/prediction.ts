@@ -1,10 +1,11 @@
 // The planner's predictions against warm runs of the real model, on the test network (needs root):
 // npx tsx benchmarks/prediction.ts [--rounds 3] [--threads 1|all] [--type q8_0] [--only REGEX]
+
 import { parseArgs } from "node:util";
 import { formatTable } from "../cli/output.js";
+import { median } from "../core/statistics.js";
 import { realModel } from "../test/support/real-model.js";
 import { summary, withLab } from "./planner/lab.js";
-import { median } from "./support/rounds.js";
 
 const SETUPS = {
   "alone, resident": "--placement local",

@@ -1,8 +1,9 @@
 // What an open dashboard costs in decode speed: npx tsx benchmarks/serve-dashboard.ts [ROUNDS]
+import { median } from "../core/statistics.js";
 import { startServer } from "../test/serve/server.js";
 import { launchBrowser, openPage } from "../test/support/browser.js";
 import { realModel } from "../test/support/real-model.js";
-import { interleave, median, ratios, spread } from "./support/rounds.js";
+import { interleave, ratios, spread } from "./support/rounds.js";
 import { totalRate } from "./support/total-rate.js";
 
 const [rounds = 40] = process.argv.slice(2).map(Number);

@@ -1,9 +1,11 @@
 // Simulated against live decoding of the real model: npx tsx benchmarks/simulator-accuracy.ts [threads] [rounds]
 // Each round times the machine as `simulate --storage measured` does, and then runs every setting live.
+
 import { formatTable } from "../cli/output.js";
 import { loadModel } from "../coordinator/inference/load.js";
 import { makePrompt } from "../coordinator/inference/prompt.js";
 import { usageSince } from "../coordinator/inference/usage.js";
+import { median, sum } from "../core/statistics.js";
 import { tracePrompt, tracingOptions } from "../lab/traces/collect.js";
 import { measureSpeeds } from "../lab/traces/measure-speeds.js";
 import { simulate } from "../lab/traces/simulate.js";
@@ -11,7 +13,6 @@ import { readLayout } from "../models/read-layout.js";
 import { shapeOf } from "../models/routing/shape.js";
 import { NO_WORKERS, withLoaded } from "../test/support/logits.js";
 import { realModel } from "../test/support/real-model.js";
-import { median } from "./support/rounds.js";
 
 const [threads = 1, rounds = 3] = process.argv.slice(2).map(Number);
 const TEXT = "Explain how a refrigerator keeps food cold.";
@@ -95,7 +96,7 @@ const rows = SETTINGS.map(({ share, predictor, readers, policy }, at) => {
   const errors = own.map((run) => run.simulated / run.live);
   return [
     `${100 * share}%, ${policy}, ${predictor}, ${readers} readers`,
-    ...[0, 1].map((arm) => own.reduce((sum, run) => sum + run.misses[arm], 0)),
+    ...[0, 1].map((arm) => sum(own.map((run) => run.misses[arm]))),
     ...["live", "simulated"].map((arm) => median(own.map((run) => run[arm])).toFixed(1)),
     `${signed(median(errors))} (${signed(Math.min(...errors))} to ${signed(Math.max(...errors))})`,
     gain("live"),

@@ -1,10 +1,12 @@
 // Decoding with n-gram speculation against decoding without, on code edits and on prose.
 // npx tsx benchmarks/speculation.ts [MODEL] [ROUNDS] [SET-UP...]
+
 import { generate, generationRate } from "../coordinator/inference/generate.js";
 import { makePrompt } from "../coordinator/inference/prompt.js";
 import { MAX_DRAFTED } from "../coordinator/inference/speculation/depth.js";
 import { NGRAM_DRAFTER } from "../coordinator/inference/speculation/drafter.js";
 import { Speculator } from "../coordinator/inference/speculation/speculator.js";
+import { sum } from "../core/statistics.js";
 import { realModel } from "../test/support/real-model.js";
 import { EDITS } from "./compare/edits.js";
 import { loadSettled } from "./support/feeding.js";
@@ -40,7 +42,7 @@ for (const setup of chosen.length > 0 ? chosen : Object.keys(SETUPS)) {
         return generate(model, { prompt, maxTokens: ANSWER_TOKENS, sampling: { temperature: 0 } });
       };
       const { off, ngram } = await interleave({ off: arm(false), ngram: arm(true) }, Number(rounds));
-      const total = (field) => ngram.reduce((sum, { decode }) => sum + decode[field], 0);
+      const total = (field) => sum(ngram.map(({ decode }) => decode[field]));
       rows[`${setup}, ${text}`] = {
         "off, tok/s": spread(off.map(generationRate), 1),
         "ngram over off": spread(ratios(ngram, off, generationRate)),

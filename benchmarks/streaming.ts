@@ -1,12 +1,14 @@
 // Streaming against its bound, and what prefetching gives: npx tsx benchmarks/streaming.ts [MODEL] [ROUNDS] [TOKENS]
+
 import { hitRate, timeSplit } from "../coordinator/inference/usage.js";
+import { median, sum } from "../core/statistics.js";
 import { readLayout } from "../models/read-layout.js";
 import { addon } from "../native/addon.js";
 import { tokenize } from "../test/support/logits.js";
 import { PROSE } from "../test/support/prose.js";
 import { realModel } from "../test/support/real-model.js";
 import { decode, loadSettled, prefill } from "./support/feeding.js";
-import { interleave, median, ratios, spread } from "./support/rounds.js";
+import { interleave, ratios, spread } from "./support/rounds.js";
 
 const PROMPT = 16;
 const path = process.argv[2] ?? (await realModel());
@@ -41,7 +43,7 @@ for (const share of [0.25, 0.5]) {
   );
   for (const name of Object.keys(PREFETCH)) {
     const runs = results[name];
-    const total = (figure) => runs.reduce((sum, run) => sum + figure(run), 0);
+    const total = (figure) => sum(runs.map((run) => figure(run)));
     const part = (top, bottom) => (total(bottom) ? (total(top) / total(bottom)).toFixed(2) : "");
     const split = ["denseMs", "expertMs", "diskWaitMs"].map((key) =>
       median(runs.map((run) => timeSplit(run)[key] / count)).toFixed(1),

@@ -20,6 +20,6 @@ export function formatTable(header: string[], rows: (string | number)[][]): stri
   return lines.map((line) => `${format(line).trimEnd()}\n`).join("");
 }
 
-export function percent(share: number): string {
-  return `${Math.round(100 * share)}%`;
+export function percent(fraction: number): string {
+  return `${Math.round(100 * fraction)}%`;
 }

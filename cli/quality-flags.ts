@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { SHIPPED_CORPORA } from "../lab/quality/corpus.js";
-import { parseChange, parseShare, type QualityFloor } from "../lab/quality/floor.js";
+import { parseChange, parseFraction, type QualityFloor } from "../lab/quality/floor.js";
 import { DEFAULT_ANSWER_TOKENS } from "../lab/quality/reference.js";
 import { flagValue, integerIn, numberIn } from "./parsers.js";
 
@@ -30,6 +30,6 @@ export function addQualityFlags(command: Command): Command {
     )
     .option("--max-kl <nats>", "the highest mean KL on any corpus", numberIn(0, 100))
     .option("--max-ppl-increase <share>", "the most that perplexity may rise, such as 1%", flagValue(parseChange))
-    .option("--min-top1 <share>", "the lowest top-1 agreement, such as 95%", flagValue(parseShare))
-    .option("--min-accuracy <share>", "the lowest accuracy on the tasks", flagValue(parseShare));
+    .option("--min-top1 <share>", "the lowest top-1 agreement, such as 95%", flagValue(parseFraction))
+    .option("--min-accuracy <share>", "the lowest accuracy on the tasks", flagValue(parseFraction));
 }

@@ -11,7 +11,7 @@ const STATS_LEGEND = `skew: the uses that go to the busiest quarter of the exper
 reuse: a token's experts that the token before chose too. drift: the uses that move between a prompt's halves.
 `;
 
-const percent = (share: number | null): string => formatPercent(share ?? Number.NaN);
+const percent = (fraction: number | null): string => formatPercent(fraction ?? Number.NaN);
 
 export function formatStats(stats: TraceStats): string {
   const { L, E, K } = stats.shape;

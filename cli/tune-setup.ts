@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { type ClusterConfig, selectWorkers } from "../coordinator/cluster/config.js";
-import { openStage } from "../lab/tune/goal.js";
+import { openGoal } from "../lab/tune/goal.js";
 import { type Candidate, canonical, type Settings, without } from "../lab/tune/settings.js";
 import { candidatesOf, KNOBS, usualSweep, withKnob } from "../lab/tune/sweep.js";
 import type { Model, Setting } from "../lab/tune/trials.js";
@@ -61,10 +61,10 @@ export async function setUp(
 
   const assignments: Assignment[] = [];
   for (const request of workflow.stages) {
-    const stage = await openStage(overruled(request, given), workflow.folder, layout);
+    const goal = await openGoal(overruled(request, given), workflow.folder, layout);
     const sweep =
-      stage.sweep ??
-      usualSweep(baseline.settings, { workers, threads, neededTokens: stage.concurrency * stage.neededTokens });
+      goal.sweep ??
+      usualSweep(baseline.settings, { workers, threads, neededTokens: goal.concurrency * goal.neededTokens });
     for (const knob of KNOBS.filter((name) => name !== "variant")) {
       for (const value of sweep[knob] ?? []) {
         const { nodes } = parseSettings(withKnob(baseline, knob, value).settings, `the sweep of ${knob}`);
@@ -74,7 +74,7 @@ export async function setUp(
     const variant: string[] = [];
     const names = [...(sweep.variant ?? []).map((name) => inFolder(workflow.folder, name)), ...(flags.variant ?? [])];
     for (const name of names) variant.push(await open(name));
-    assignments.push({ stage, candidates: candidatesOf(baseline, { ...sweep, variant }) });
+    assignments.push({ goal, candidates: candidatesOf(baseline, { ...sweep, variant }) });
   }
   const parse: Setting["parse"] = (settings) =>
     overlay({ cluster: flags.cluster }, parseSettings(settings, "the sweep"));

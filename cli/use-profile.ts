@@ -5,7 +5,7 @@ import { TitanError } from "../core/errors.js";
 import { log } from "../core/log.js";
 import { expandHome } from "../core/paths.js";
 import { describeHardware } from "../lab/tune/hardware.js";
-import { loadProfile, stageOf, staleness } from "../lab/tune/profile.js";
+import { goalOf, loadProfile, staleness } from "../lab/tune/profile.js";
 import { modelHash } from "../models/hashes/model-identity.js";
 import { readLayout } from "../models/read-layout.js";
 import type { EngineFlags } from "./engine-flags.js";
@@ -20,7 +20,7 @@ export async function useProfile(command: Command, path: string, stageName: stri
   const flags = command.opts<EngineFlags>();
   const signal = interruptSignal();
   const profile = await loadProfile(expandHome(path));
-  const stage = stageOf(profile, path, stageName);
+  const stage = goalOf(profile, path, stageName);
   const settings = stage.settings ?? {};
   const options = overlay(parseSettings(settings, `the profile ${path}`), typedOptions(command));
   const hashAt = async (file: string): Promise<string> =>

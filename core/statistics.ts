@@ -19,13 +19,15 @@ export function mean(values: readonly number[]): number {
   return sum(values) / values.length;
 }
 
-/** `share` runs from 0 to 1. Interpolates between neighbours. */
-export function percentile(values: readonly number[], share: number): number {
+/** `fraction` runs from 0 to 1. Interpolates between neighbours. */
+export function percentile(values: readonly number[], fraction: number): number {
   const sorted = values.toSorted((a, b) => a - b);
-  const rank = share * (sorted.length - 1);
+  const rank = fraction * (sorted.length - 1);
   const [below = Number.NaN, above = below] = sorted.slice(Math.floor(rank));
   return below + (above - below) * (rank % 1);
 }
+
+export const median = (values: readonly number[]): number => percentile(values, 0.5);
 
 function varianceOfMean(values: readonly number[]): number {
   const centre = mean(values);
@@ -37,7 +39,7 @@ function around(value: number, samples: readonly (readonly number[])[]): Estimat
   const variances = samples.map(varianceOfMean);
   const variance = sum(variances);
   // Welch and Satterthwaite's degrees of freedom.
-  const weights = samples.reduce((sum, { length }, at) => sum + (variances[at] as number) ** 2 / (length - 1), 0);
+  const weights = sum(samples.map(({ length }, at) => (variances[at] as number) ** 2 / (length - 1)));
   const margin = variance > 0 ? critical(variance ** 2 / weights) * Math.sqrt(variance) : 0;
   return { value, low: value - margin, high: value + margin };
 }

@@ -5,10 +5,10 @@ import { connect, createServer } from "node:net";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import { cliScript } from "../../core/paths.js";
+import { median } from "../../core/statistics.js";
 import { watchChild } from "../../test/support/cli.js";
 import { GIGABIT } from "../../test/support/network/link.js";
 import { createNetwork, networkUnavailable } from "../../test/support/network/network.js";
-import { median } from "../support/rounds.js";
 import { converse, LIFETIME_MS, relayProgram } from "./programs.js";
 
 const LIFTED = { megabits: 100_000, roundTripMs: 0 };

@@ -1,8 +1,10 @@
 // Results are `{version, rows}`. A row is `{hardware, setup, placement, arms}`, where `arms` has each arm's figures by
 // round. Ratios and verdicts are worked out from those whenever the table is written.
+
 import { existsSync, readFileSync } from "node:fs";
 import { writeFileAtomic } from "../../core/atomic-file.js";
-import { median, spread } from "../support/rounds.js";
+import { median } from "../../core/statistics.js";
+import { spread } from "../support/rounds.js";
 import { FIGURES, ROWS } from "./rows.js";
 
 const VERSION = 1;

@@ -1,13 +1,13 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { median, sum } from "../../core/statistics.js";
 import { createNetwork } from "../../test/support/network/network.js";
-import { median } from "../support/rounds.js";
 
 const ARMS = fileURLToPath(new URL("arms.ts", import.meta.url));
 const LIFETIME_MS = 3_600_000;
 
-const total = (fields) => fields.reduce((sum, field) => sum + Number(field), 0);
+const total = (fields) => sum(fields.map((field) => Number(field)));
 
 /** The median, and the range. */
 export const summary = (ratios) =>

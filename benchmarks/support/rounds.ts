@@ -1,7 +1,4 @@
-export function median(values) {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-}
+import { median } from "../../core/statistics.js";
 
 /** The median, and the range in brackets. */
 export function spread(values, digits = 2) {

@@ -13,7 +13,7 @@ import { tuneReport, tuneSections } from "../../lab/tune/report.js";
 import type { TuneResult } from "../../lab/tune/result.js";
 import type { Settings } from "../../lab/tune/settings.js";
 import type { Model } from "../../lab/tune/trials.js";
-import { tuneStages } from "../../lab/tune/tune.js";
+import { tuneGoals } from "../../lab/tune/tune.js";
 import { loadWorkflow } from "../../lab/tune/workflow.js";
 import { addEngineFlags } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
@@ -56,11 +56,11 @@ async function tune(spec: string, file: string | undefined, flags: TuneFlags, ty
   const { setting, assignments } = await setUp(spec, workflow, { flags, typed, config, signal });
   const hardware = describeHardware(config);
   const limits = { budgetMs: flags.budget ?? workflow.budget, rounds: flags.rounds ?? workflow.rounds, signal };
-  const stages = await tuneStages(assignments, { ...setting, hardwareHash: hardware.hash }, limits);
+  const stages = await tuneGoals(assignments, { ...setting, hardwareHash: hardware.hash }, limits);
 
   const path = setting.baseline.variant;
   const { layout, hash } = setting.models.get(path) as Model;
-  const deployable = stages.every((stage) => stage.deployable);
+  const deployable = stages.every((goal) => goal.deployable);
   const model = { name: layout.name, path, hash };
   const result: TuneResult = {
     kind: "tune",

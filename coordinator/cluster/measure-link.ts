@@ -1,3 +1,4 @@
+import { median } from "../../core/statistics.js";
 import { KiB } from "../../core/units.js";
 import { fromStatus } from "../../proto/calls.js";
 import { NodeService } from "../../proto/services.js";
@@ -28,7 +29,7 @@ async function roundTripMs(echo: Echo): Promise<number> {
     await echo.answered();
     times.push(performance.now() - startMs);
   }
-  return times.sort((a, b) => a - b)[times.length >> 1] ?? 0;
+  return median(times);
 }
 
 /** Timed from one answer to a later one, so that neither TCP's slow start nor the round trip counts. */

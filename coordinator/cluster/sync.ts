@@ -47,7 +47,7 @@ export interface SyncResult {
   transferMs: number;
 }
 
-interface Job extends SyncOptions {
+interface Transfer extends SyncOptions {
   name: string;
   client: StoreServiceClient;
   diskLimitBytes: number;
@@ -64,12 +64,15 @@ function* batches(records: HashedPiece[], maxBytes: number): Generator<HashedPie
   }
 }
 
-async function askWanted(job: Job, records: HashedPiece[]): Promise<{ missing: HashedPiece[]; damaged: number }> {
-  const { name, client, verify = false, dryRun = false, signal } = job;
+async function askWanted(
+  transfer: Transfer,
+  records: HashedPiece[],
+): Promise<{ missing: HashedPiece[]; damaged: number }> {
+  const { name, client, verify = false, dryRun = false, signal } = transfer;
   const found = { missing: [] as HashedPiece[], damaged: 0 };
   const progress = { label: `${name} (verifying)`, doneBytes: 0, totalBytes: payloadBytes(records) };
   for (const batch of batches(records, verify ? BATCH.verifiedBytes : Number.POSITIVE_INFINITY)) {
-    if (verify) job.onProgress?.({ ...progress });
+    if (verify) transfer.onProgress?.({ ...progress });
     const timeoutMs = CALL_TIMEOUT_MS + payloadBytes(batch) / SLOWEST_DISK_BYTES_PER_MS;
     const request = { records: batch.map(({ hash, partBytes }) => ({ hash, partBytes })), verify, dryRun };
     const { missing, damaged } = await unary<Wanted>(name, { timeoutMs, signal }, (...rest) =>
@@ -79,7 +82,7 @@ async function askWanted(job: Job, records: HashedPiece[]): Promise<{ missing: H
     found.damaged += damaged;
     progress.doneBytes += payloadBytes(batch);
   }
-  if (verify && records.length > 0) job.onProgress?.(progress);
+  if (verify && records.length > 0) transfer.onProgress?.(progress);
   return found;
 }
 
@@ -87,7 +90,7 @@ const diskBytes = (records: HashedPiece[]): number => sum(records.map(({ partByt
 
 /** What the worker would check on receiving `missing`, had it pruned `freedBytes`. */
 async function rehearse(
-  { name, client, diskLimitBytes, signal }: Job,
+  { name, client, diskLimitBytes, signal }: Transfer,
   missing: HashedPiece[],
   freedBytes: number,
 ): Promise<void> {
@@ -97,31 +100,31 @@ async function rehearse(
   checkRoom(after, diskBytes(missing), `worker ${name}: `);
 }
 
-async function send(job: Job, reader: ModelReader, missing: HashedPiece[]): Promise<void> {
+async function send(transfer: Transfer, reader: ModelReader, missing: HashedPiece[]): Promise<void> {
   const totalBytes = payloadBytes(missing);
-  const report = (doneBytes: number): void => job.onProgress?.({ label: job.name, doneBytes, totalBytes });
-  const call = job.client.put().on("data", ({ storedBytes }: { storedBytes: number }) => report(storedBytes));
+  const report = (doneBytes: number): void => transfer.onProgress?.({ label: transfer.name, doneBytes, totalBytes });
+  const call = transfer.client.put().on("data", ({ storedBytes }: { storedBytes: number }) => report(storedBytes));
   report(0);
-  await upload(job.name, call, job, async ({ write, sendPieces }) => {
-    await write({ begin: { totalBytes: diskBytes(missing), diskLimitBytes: job.diskLimitBytes } });
+  await upload(transfer.name, call, transfer, async ({ write, sendPieces }) => {
+    await write({ begin: { totalBytes: diskBytes(missing), diskLimitBytes: transfer.diskLimitBytes } });
     await sendPieces(reader, missing);
   });
 }
 
-async function sync(job: Job, reader: ModelReader, layout: ModelLayout, share: Share): Promise<SyncResult> {
-  const { name, client, dryRun = false, signal } = job;
-  const pieces = await hashPieces(reader, [...sharePieces(layout, share), ...(job.dense ?? [])], job);
+async function sync(transfer: Transfer, reader: ModelReader, layout: ModelLayout, share: Share): Promise<SyncResult> {
+  const { name, client, dryRun = false, signal } = transfer;
+  const pieces = await hashPieces(reader, [...sharePieces(layout, share), ...(transfer.dense ?? [])], transfer);
   const records = [...new Map(pieces.map((piece) => [piece.hash, piece])).values()];
   let pruned: Pruned = { records: 0, bytes: 0, inUse: 0 };
-  if (job.prune) {
+  if (transfer.prune) {
     const request = { keep: records.map(({ hash }) => hash), keepFiles: shippedNames(layout), dryRun };
     pruned = await unary<Pruned>(name, { timeoutMs: PRUNE_TIMEOUT_MS, signal }, (...rest) =>
       client.prune(request, ...rest),
     );
   }
-  const { missing, damaged } = await askWanted(job, records);
+  const { missing, damaged } = await askWanted(transfer, records);
   const startMs = performance.now();
-  if (missing.length > 0) await (dryRun ? rehearse(job, missing, pruned.bytes) : send(job, reader, missing));
+  if (missing.length > 0) await (dryRun ? rehearse(transfer, missing, pruned.bytes) : send(transfer, reader, missing));
   return {
     experts: records.length,
     bytes: payloadBytes(records),
@@ -140,8 +143,8 @@ export function syncShare(
   share: Share,
   options: SyncOptions = {},
 ): Promise<SyncResult> {
-  const job = { ...options, name: worker.name, diskLimitBytes: worker.config?.diskBytes ?? 0 };
+  const transfer = { ...options, name: worker.name, diskLimitBytes: worker.config?.diskBytes ?? 0 };
   return ModelReader.with(layout, (reader) =>
-    worker.withClient(StoreService, (client) => sync({ ...job, client }, reader, layout, share)),
+    worker.withClient(StoreService, (client) => sync({ ...transfer, client }, reader, layout, share)),
   );
 }

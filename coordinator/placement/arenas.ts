@@ -9,7 +9,7 @@ import { type Fractions, type Owners, type Placement, shareBytes } from "./place
 export function minimumArenaBytes(layers: ExpertLayer[]): number {
   const sizeClass = (layer: ExpertLayer): string => layer.parts.map((p) => [p.type, p.columns, p.rows]).join(" ");
   const classes = new Map(layers.map((layer) => [sizeClass(layer), layer.bytesPerExpert]));
-  const oneOfEach = [...classes.values()].reduce((sum, bytes) => sum + bytes, 0);
+  const oneOfEach = sum([...classes.values()]);
   return Math.max(oneOfEach, ...layers.map((layer) => layer.expertsUsed * layer.bytesPerExpert));
 }
 

@@ -75,6 +75,11 @@ export function onlyOn(node: number, nodeCount: number): number[] {
   return Array.from({ length: nodeCount }, (_, other) => Number(other === node));
 }
 
+/** The experts of the layers that stay whole on the coordinator. */
+export function wholeBytes(layout: ModelLayout, placement: Pick<Placement, "layers">): number {
+  return sum(layout.layers.filter((_, at) => placement.layers[at]?.kind === "whole").map(layerBytes));
+}
+
 export function shareBytes(layout: ModelLayout, fractions: Fractions, node: number): number {
   return Math.round(sum(layout.layers.map((layer, at) => (fractions[at]?.[node] ?? 0) * layerBytes(layer))));
 }

@@ -1,3 +1,4 @@
+import { sum } from "../../core/statistics.js";
 import { CPU_BLOCK_MS, cacheHitRate, sparsityOf } from "./cost-model.js";
 import type { NodeFacts } from "./facts.js";
 import { callMs, DETOUR_MS } from "./layer-cost.js";
@@ -83,7 +84,7 @@ export function stageCuts(problem: StageProblem, { workers, everyWorker, points 
     const used = ranges.filter(({ node, from, to }) => node === 0 || from < to);
     return {
       stages: used.map(({ node, from, to }) => ({ node, first: points[from] ?? 0, end: points[to] ?? 0 })),
-      ms: used.reduce((total, { at, from, to }) => total + workMs(at, from, to), 0),
+      ms: sum(used.map(({ at, from, to }) => workMs(at, from, to))),
     };
   };
   const shortest = cut(0);

@@ -3,6 +3,7 @@ import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { OnProgress } from "../../core/progress.js";
+import { sum } from "../../core/statistics.js";
 import { modelHash } from "../../models/hashes/model-identity.js";
 import { readLayout } from "../../models/read-layout.js";
 import { settleArm } from "./arm.js";
@@ -51,7 +52,7 @@ export class Lab {
       const arm = settleArm(spec, this.cluster, base, engine);
       return { arm, model: undefined, cases: casesOf(spec.settings, prompting), repeats };
     });
-    checkRunCount(arms.reduce((count, { cases, repeats }) => count + cases.length * repeats, 0));
+    checkRunCount(sum(arms.map(({ cases, repeats }) => cases.length * repeats)));
     const checked = new Set<string>();
     for (const planned of arms) {
       const { leader, settings } = planned.arm;

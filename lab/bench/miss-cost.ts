@@ -3,7 +3,7 @@ import { syncShare } from "../../coordinator/cluster/sync.js";
 import { ExpertCall } from "../../coordinator/inference/expert-call.js";
 import { cacheSettings } from "../../coordinator/inference/options.js";
 import { TitanError } from "../../core/errors.js";
-import { percentile } from "../../core/statistics.js";
+import { median } from "../../core/statistics.js";
 import { expertHashes } from "../../models/hashes/expert-hashes.js";
 import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 import type { Step } from "../../native/frames.js";
@@ -83,12 +83,8 @@ export async function measureMiss(
     }
     if (misses.length === 0)
       throw new TitanError("unsupported", "a token uses every expert of a layer, so none can miss");
-    const median = (part: keyof MissCost): number =>
-      percentile(
-        misses.map((miss) => miss[part]),
-        0.5,
-      );
-    return { readMs: median("readMs"), installMs: median("installMs"), computeMs: median("computeMs") };
+    const typical = (part: keyof MissCost): number => median(misses.map((miss) => miss[part]));
+    return { readMs: typical("readMs"), installMs: typical("installMs"), computeMs: typical("computeMs") };
   } finally {
     call.end();
   }

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { sum } from "../../core/statistics.js";
 import { hashOf } from "../../models/hashes/model-identity.js";
 import type { BenchModel, PlannedLaunch } from "./plan.js";
 import type { ResultsFile } from "./results/file.js";
@@ -30,7 +31,7 @@ export class Recorder {
   /** With `resume`, it goes on with the file's latest session of the same plan, unless that one is complete. */
   constructor(file: ResultsFile | undefined, launches: readonly PlannedLaunch[], labels: Labels, resume: boolean) {
     const plan = planId(launches, labels);
-    const runs = launches.reduce((count, launch) => count + launch.runs.length, 0);
+    const runs = sum(launches.map((launch) => launch.runs.length));
     const latest = resume ? file?.earlier.findLast(({ session }) => session.plan === plan)?.session : undefined;
     this.records = file?.earlier.filter(({ session }) => session.id === latest?.id) ?? [];
     const resumed = this.finishedKeys().size < runs ? latest : undefined;

@@ -1,6 +1,7 @@
 import { lossMarks } from "../../coordinator/inference/options.js";
 import { type TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
+import { sum } from "../../core/statistics.js";
 import { Endpoint, timeEndpoint } from "./launch/endpoint.js";
 import { LAUNCH_VERSION, type LaunchEvent, type OnMeasured } from "./launch/launch.js";
 import { leadLaunch, type MakeLaunchKeys } from "./launch/lead.js";
@@ -31,7 +32,7 @@ export async function runLaunches(
 ): Promise<Map<string, TitanError>> {
   const { recorder, makeKeys, onRun, signal } = running;
   const finished = recorder.finishedKeys();
-  const total = launches.reduce((count, { runs }) => count + runs.length, 0);
+  const total = sum(launches.map(({ runs }) => runs.length));
   const report = (text: string, lasting = false): void => onRun({ done: finished.size, total, text, lasting });
   const failures = new Map<string, TitanError>();
   const warned = new Set<string>();
@@ -84,7 +85,10 @@ export async function runLaunches(
     const onEvent = ({ measured, status, warning }: LaunchEvent): void => {
       if (measured) record(launch)(...measured);
       if (status) report(`${arm.label}: ${status}`);
-      if (warning && warned.size < warned.add(warning.msg).size) log.warn(`${arm.label}: ${warning.msg}`);
+      if (warning && !warned.has(warning.msg)) {
+        warned.add(warning.msg);
+        log.warn(`${arm.label}: ${warning.msg}`);
+      }
     };
     const leading = { layout: model.layout, arm, makeKeys, onEvent, signal };
     return leadLaunch({ version: LAUNCH_VERSION, leader: leaderName(arm), options: arm.options, ...work }, leading);

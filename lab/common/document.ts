@@ -38,7 +38,7 @@ export interface Axis {
   /** A linear axis starts at zero unless `min` says otherwise. */
   min?: number;
   max?: number;
-  /** Shares from 0 to 1 are shown as percentages. */
+  /** Fractions from 0 to 1 are shown as percentages. */
   percent?: boolean;
 }
 
@@ -87,8 +87,8 @@ export function formatNumber(value: number): string {
   return size > 0 && size < 1e-3 ? Number(value.toPrecision(2)).toExponential() : String(Number(value.toPrecision(3)));
 }
 
-export function formatPercent(share: number): string {
-  return Number.isFinite(share) ? `${formatNumber(100 * share)}%` : "–";
+export function formatPercent(fraction: number): string {
+  return Number.isFinite(fraction) ? `${formatNumber(100 * fraction)}%` : "–";
 }
 
 export function formatOn(axis: { percent?: boolean }, value: number): string {

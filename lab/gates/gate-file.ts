@@ -32,9 +32,9 @@ function parseNumber(written: string): number {
   throw new TitanError("invalid_input", `"${written}" is not a number`, { hint: "Write one such as 0.95 or 95%." });
 }
 
-function parseShare(written: string): number {
-  const share = parseNumber(written);
-  if (share <= 1) return share;
+function parseFraction(written: string): number {
+  const fraction = parseNumber(written);
+  if (fraction <= 1) return fraction;
   throw new TitanError("invalid_input", `"${written}" is over 100%`, { hint: "Write a share such as 0.25 or 25%." });
 }
 
@@ -47,7 +47,7 @@ function parseBandwidth(written: string): number {
 }
 
 const number = parsed(parseNumber).optional();
-const share = parsed(parseShare).optional();
+const fraction = parsed(parseFraction).optional();
 const size = parsed(parseBytes).optional();
 
 /** The built-in gates, in the suite's order, with what each may be told. */
@@ -55,16 +55,16 @@ const CHECK_KEYS = {
   numerical: {
     max_difference: number,
     max_kl: number,
-    cache: oneOrMore(parsed(parseShare)).optional(),
+    cache: oneOrMore(parsed(parseFraction)).optional(),
     nodes: oneOrMore(integer(1, 1000)).optional(),
   },
   fast: { max_kl: number },
   greedy: {},
   memory: { allowance: size },
-  cache: { hit_rate: share, bytes_per_token: size, tolerance: share },
-  prefetch: { tolerance: share },
-  link: { round_trip_ms: number, bandwidth: parsed(parseBandwidth).optional(), tolerance: share },
-  scaling: { decode: number, prefill: number, tolerance: share },
+  cache: { hit_rate: fraction, bytes_per_token: size, tolerance: fraction },
+  prefetch: { tolerance: fraction },
+  link: { round_trip_ms: number, bandwidth: parsed(parseBandwidth).optional(), tolerance: fraction },
+  scaling: { decode: number, prefill: number, tolerance: fraction },
   failover: {},
 };
 
@@ -109,7 +109,7 @@ const metricGate = checked(metricKeys, ({ name, metric, arm = DEFAULT_ARM, relat
     : metric.includes("bytes")
       ? parseBytes
       : metric === "hit_rate"
-        ? parseShare
+        ? parseFraction
         : parseNumber;
   const [min, max] = (["min", "max"] as const).map((key) => {
     const written = limits[key];

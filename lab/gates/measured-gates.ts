@@ -120,12 +120,12 @@ function slowestWorker(runs: Run[]): { name: string; text: string } | undefined 
     ms: mean(own.map((node) => Number(node.reply_ms))),
   }));
   const name = spent.sort((a, b) => b.ms - a.ms)[0]?.name;
-  const share = mean(
+  const fraction = mean(
     runs.map(({ token_time: split }) => (split?.network_wait_ms ?? 0) / sum(Object.values(split ?? {}))),
   );
   return name === undefined
     ? undefined
-    : { name, text: `${formatPercent(share)} of a token is spent waiting for workers, and ${name} takes longest` };
+    : { name, text: `${formatPercent(fraction)} of a token is spent waiting for workers, and ${name} takes longest` };
 }
 
 export function scalingGate(limits: Limits<"scaling">, runs: Runs): Judged {

@@ -40,8 +40,8 @@ export function exactVariants(subject: Subject, limits: Limits<"numerical">): Va
       },
     );
   }
-  const sized = (count: number, share: number): Variant => {
-    const memory = { kind: "bytes", bytes: cacheBytes(subject, share, count) } as const;
+  const sized = (count: number, fraction: number): Variant => {
+    const memory = { kind: "bytes", bytes: cacheBytes(subject, fraction, count) } as const;
     return {
       label: `${count === 1 ? "1 node" : `${count} nodes, each`} with a cache of ${formatBytes(memory.bytes)}`,
       workers: workers.slice(0, count - 1),
@@ -55,7 +55,7 @@ export function exactVariants(subject: Subject, limits: Limits<"numerical">): Va
       },
     };
   };
-  const variants = nodes.flatMap((count) => cache.map((share) => sized(count, share)));
+  const variants = nodes.flatMap((count) => cache.map((fraction) => sized(count, fraction)));
   return [
     { label: "the given settings", workers, options },
     ...new Map(variants.map((variant) => [variant.label, variant])).values(),

@@ -15,7 +15,7 @@ export const ARMS = {
   smallCluster: "cluster, small caches",
 } as const;
 
-/** The share of the experts that a small cache holds. */
+/** The fraction of the experts that a small cache holds. */
 export const SMALL_CACHE = 0.25;
 
 /** The model, the cluster and the command's options: all that the built-in gates adapt to. */
@@ -30,14 +30,14 @@ export function spareBytes({ layout, options }: Subject): number {
   return autoBudgetBytes(addon().describeDevice(options.backend ?? "auto")) - layout.denseBytes;
 }
 
-/** Each node's budget when `nodes` of them together cache `share` of the experts, or as much as the smallest can. */
-export function cacheBytes(subject: Subject, share: number, nodes: number): number {
+/** Each node's budget when `nodes` of them together cache `fraction` of the experts, or as much as the smallest can. */
+export function cacheBytes(subject: Subject, fraction: number, nodes: number): number {
   const { layout, cluster } = subject;
   const room = Math.min(
     0.8 * spareBytes(subject),
     ...cluster.workers.slice(0, nodes - 1).map(({ hello }) => hello.budgetBytes),
   );
-  const wanted = Math.min((share * layout.expertBytes) / nodes, Math.min(1, 2 * share) * room);
+  const wanted = Math.min((fraction * layout.expertBytes) / nodes, Math.min(1, 2 * fraction) * room);
   return Math.max(minimumArenaBytes(layout.layers), Math.ceil(wanted));
 }
 

@@ -1,6 +1,6 @@
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import { titanHome } from "../../core/paths.js";
-import { percentile } from "../../core/statistics.js";
+import { median } from "../../core/statistics.js";
 import { generateModel } from "../../models/generated/generate.js";
 import { variedTokens } from "../../models/generated/random.js";
 import { onPath } from "./paths.js";
@@ -38,9 +38,11 @@ async function race(stock: LoadedModel, own: LoadedModel, tokens: number[]): Pro
   await own.settle();
   for (const model of [stock, own]) await ratesOf(model, tokens);
   const rounds = [];
-  for (const startMs = performance.now(); rounds.length < MAX_ROUNDS && performance.now() - startMs < ENOUGH_MS; ) {
-    const early: Rates | undefined = rounds.length % 2 ? await ratesOf(own, tokens) : undefined;
-    rounds.push({ stock: await ratesOf(stock, tokens), own: early ?? (await ratesOf(own, tokens)) });
+  const endMs = performance.now() + ENOUGH_MS;
+  while (rounds.length < MAX_ROUNDS && performance.now() < endMs) {
+    // An object's fields are evaluated in the order in which they are written.
+    if (rounds.length % 2 === 0) rounds.push({ stock: await ratesOf(stock, tokens), own: await ratesOf(own, tokens) });
+    else rounds.push({ own: await ratesOf(own, tokens), stock: await ratesOf(stock, tokens) });
   }
   return rounds;
 }
@@ -53,17 +55,16 @@ export async function time({ shape, path, ...options }: Tasks["time"]["ask"]): P
   const rounds = await onPath(file, "stock", options, (stock) =>
     onPath(file, path, options, (own) => race(stock, own, tokens)),
   );
-  const median = (figure: (round: (typeof rounds)[number]) => number): number => percentile(rounds.map(figure), 0.5);
   const speed = (phase: keyof Rates): Speed => {
     const ratios = rounds.map(({ own, stock }) => own[phase] / stock[phase]);
     return {
-      tps: median(({ own }) => own[phase]),
-      stock_tps: median(({ stock }) => stock[phase]),
-      ratio: percentile(ratios, 0.5),
+      tps: median(rounds.map(({ own }) => own[phase])),
+      stock_tps: median(rounds.map(({ stock }) => stock[phase])),
+      ratio: median(ratios),
       ratio_range: [Math.min(...ratios), Math.max(...ratios)],
     };
   };
-  const extraMs = median(({ own, stock }) => 1000 / own.decode - 1000 / stock.decode);
+  const extraMs = median(rounds.map(({ own, stock }) => 1000 / own.decode - 1000 / stock.decode));
   return {
     rounds: rounds.length,
     prefill: speed("prefill"),

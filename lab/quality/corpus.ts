@@ -9,7 +9,7 @@ import { refuseRichText } from "../../core/text-file.js";
 import { isMapping } from "../../core/yaml-schema.js";
 import { jsonLines } from "../common/json-lines.js";
 import { fieldOf } from "../common/workload-schema.js";
-import { encodingOf, textPieces } from "./text-pieces.js";
+import { encodingOf, textChunks } from "./text-chunks.js";
 
 const SHIPPED = new Map([
   ["chat", "chat.jsonl"],
@@ -47,7 +47,7 @@ function readDocument(fields: Record<string, unknown>): string | Message[] | und
 /** For a corpus of JSON Lines. */
 export function documentsOf({ path, encoding }: Corpus): AsyncGenerator<string | Message[]> {
   const hint = 'Write each line as {"text": "..."} or {"messages": [{"role": "user", "content": "..."}, ...]}.';
-  return jsonLines(textPieces(path, encoding), { what: `the corpus ${path}`, hint }, readDocument);
+  return jsonLines(textChunks(path, encoding), { what: `the corpus ${path}`, hint }, readDocument);
 }
 
 async function locate(spec: string, folder: string): Promise<{ name: string; path: string }> {
@@ -71,7 +71,7 @@ async function openCorpus(spec: string, folder: string): Promise<Corpus> {
   const encoding = await encodingOf(path);
   const hash = createHash("sha256");
   let start: string | undefined;
-  for await (const piece of textPieces(path, encoding)) {
+  for await (const piece of textChunks(path, encoding)) {
     if (piece.includes("\0")) throw refuse("is not text");
     start ??= /\S.*/s.exec(piece)?.[0];
     hash.update(piece);

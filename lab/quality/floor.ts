@@ -5,7 +5,7 @@ import type { Quality } from "./measure.js";
 /** The worst that is acceptable, on every corpus. */
 export interface QualityFloor {
   maxKl?: number | undefined;
-  /** These three are shares. */
+  /** These three are fractions. */
   maxPplIncrease?: number | undefined;
   minTop1?: number | undefined;
   minAccuracy?: number | undefined;
@@ -24,16 +24,16 @@ export interface Shortfall {
 const LEAST_ROOM = 1e-3;
 
 /** Reads `95%` or `0.95`. */
-export function parseShare(text: string, least = 0): number {
+export function parseFraction(text: string, least = 0): number {
   const [, digits, percent] = /^([-+]?[\d.]+(?:e-?\d+)?)\s*(%?)$/i.exec(text.trim()) ?? [];
-  const share = Number((Number(digits) / (percent ? 100 : 1)).toPrecision(12));
-  if (share >= least && share <= 1) return share;
+  const fraction = Number((Number(digits) / (percent ? 100 : 1)).toPrecision(12));
+  if (fraction >= least && fraction <= 1) return fraction;
   throw new TitanError("invalid_input", `"${text}" is not a share`, {
     hint: `Write a percentage such as 95%, or a number from ${least} to 1.`,
   });
 }
 
-export const parseChange = (text: string): number => parseShare(text, -1);
+export const parseChange = (text: string): number => parseFraction(text, -1);
 
 export function floorOrDefault({ maxKl, maxPplIncrease, minTop1, minAccuracy }: QualityFloor): QualityFloor {
   const floor = { maxKl, maxPplIncrease, minTop1, minAccuracy };
@@ -61,10 +61,10 @@ export function above(what: string, value: number, limit: number | undefined, fo
   return [{ reason: `${what} is ${format(value)}, over ${format(limit)}`, excess }];
 }
 
-function below(what: string, share: number, limit: number | undefined): Shortfall[] {
-  if (limit === undefined || share >= limit) return [];
-  const excess = (limit - share) / Math.max(1 - limit, LEAST_ROOM);
-  return [{ reason: `${what} is ${formatPercent(share)}, under ${formatPercent(limit)}`, excess }];
+function below(what: string, fraction: number, limit: number | undefined): Shortfall[] {
+  if (limit === undefined || fraction >= limit) return [];
+  const excess = (limit - fraction) / Math.max(1 - limit, LEAST_ROOM);
+  return [{ reason: `${what} is ${formatPercent(fraction)}, under ${formatPercent(limit)}`, excess }];
 }
 
 /** The worst first. Empty if the floor is met. */

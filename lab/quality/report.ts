@@ -36,7 +36,7 @@ function taskSections({ results }: QualityResult): Section[] {
   if (!first) return [];
   const rows = results.map((result) => [
     labelOf(result),
-    ...[result.tasks?.accuracy, result.tasks?.agreement].map((share) => formatPercent(share ?? Number.NaN)),
+    ...[result.tasks?.accuracy, result.tasks?.agreement].map((fraction) => formatPercent(fraction ?? Number.NaN)),
   ]);
   const title = `Tasks: ${first.count} questions, reference accuracy ${formatPercent(first.reference_accuracy)}`;
   return [{ title, blocks: [{ kind: "table", header: ["variant", "accuracy", "agreement"], rows }] }];

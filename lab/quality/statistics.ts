@@ -43,8 +43,8 @@ export class Quantiles {
   }
 
   /** Interpolates between neighbours, as numpy and llama-perplexity do. */
-  at(share: number): number {
-    const place = share * (this.#total - 1);
+  at(fraction: number): number {
+    const place = fraction * (this.#total - 1);
     const [below, above] = [this.#ranked(Math.floor(place)), this.#ranked(Math.ceil(place))];
     return below + (above - below) * (place % 1);
   }
@@ -55,7 +55,7 @@ export interface Scores {
   tokens: number;
   perplexity: number;
   reference_perplexity: number;
-  /** As a share: 0.01 is 1% more. */
+  /** As a fraction: 0.01 is 1% more. */
   perplexity_change: number;
   nll_change: number;
   nll_change_se: number;
@@ -109,7 +109,7 @@ export class Tally {
       perplexity_change: Math.expm1(this.#nllChange.mean),
       nll_change: this.#nllChange.mean,
       nll_change_se: this.#nllChange.standardError,
-      // Rounding must not put a share of exactly 95% under a floor of 95%.
+      // Rounding must not put a fraction of exactly 95% under a floor of 95%.
       top1_agreement: Math.round(mean * count) / count,
       top1_agreement_se: this.#agreement.standardError,
       kl_mean: this.#kl.mean,

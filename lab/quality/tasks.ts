@@ -19,7 +19,7 @@ export interface TaskScores {
   count: number;
   accuracy: number;
   reference_accuracy: number;
-  /** The share of questions to which both gave the same answer, right or wrong. */
+  /** The fraction of questions to which both gave the same answer, right or wrong. */
   agreement: number;
 }
 
@@ -81,12 +81,12 @@ export function scoreTasks(tasks: readonly Task[], referenceReplies: string[], r
     reference: grade(task, referenceReplies[at] ?? ""),
     own: grade(task, replies[at] ?? ""),
   }));
-  const share = (holds: (pair: (typeof graded)[number]) => boolean): number =>
+  const fraction = (holds: (pair: (typeof graded)[number]) => boolean): number =>
     graded.filter(holds).length / tasks.length;
   return {
     count: tasks.length,
-    accuracy: share(({ own }) => own.right),
-    reference_accuracy: share(({ reference }) => reference.right),
-    agreement: share(({ own, reference }) => own.answer === reference.answer),
+    accuracy: fraction(({ own }) => own.right),
+    reference_accuracy: fraction(({ reference }) => reference.right),
+    agreement: fraction(({ own, reference }) => own.answer === reference.answer),
   };
 }

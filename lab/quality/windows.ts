@@ -2,7 +2,7 @@ import { type Message, makePrompt } from "../../coordinator/inference/prompt.js"
 import { TitanError } from "../../core/errors.js";
 import type { Vocabulary } from "../../native/engine.js";
 import { type Corpus, documentsOf } from "./corpus.js";
-import { textPieces } from "./text-pieces.js";
+import { textChunks } from "./text-chunks.js";
 
 /** llama-perplexity's default. */
 export const DEFAULT_WINDOW_TOKENS = 512;
@@ -57,7 +57,7 @@ async function documentTokens(vocabulary: Vocabulary, document: string | Message
 }
 
 async function* tokensOf(vocabulary: Vocabulary, corpus: Corpus): AsyncGenerator<number[]> {
-  if (corpus.form === "text") yield* textTokens(vocabulary, textPieces(corpus.path, corpus.encoding));
+  if (corpus.form === "text") yield* textTokens(vocabulary, textChunks(corpus.path, corpus.encoding));
   else for await (const document of documentsOf(corpus)) yield await documentTokens(vocabulary, document);
 }
 

@@ -1,4 +1,4 @@
-import { mean } from "../../core/statistics.js";
+import { mean, sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { estimateOf, groupBy, soundRuns } from "../bench/results/metrics.js";
 import { type NodeRecord, type ResultRecord, type Run, recordsOf } from "../bench/results/records.js";
@@ -52,10 +52,10 @@ function byMachine(runs: Run[]): Block[] {
 
 function workByNode(runs: Run[]): Block[] {
   const rows = [...groupBy(runs, ({ arm }) => arm)].flatMap(([arm, own]) => {
-    const steps = own.reduce((sum, run) => sum + run.generated_tokens - run.concurrency, 0);
+    const steps = sum(own.map((run) => run.generated_tokens - run.concurrency));
     const all = own.flatMap(({ nodes }) => nodes);
     const total = (nodes: NodeRecord[], field: string): number =>
-      nodes.reduce((sum, node) => sum + Number(node.decode[field] ?? 0), 0);
+      sum(nodes.map((node) => Number(node.decode[field] ?? 0)));
     return [...groupBy(all, ({ name }) => name)].map(([name, nodes]) => [
       arm,
       name,

@@ -1,3 +1,4 @@
+import { sum } from "../../core/statistics.js";
 import { type BarChart, type Chart, formatOn, type Point, type Series, type XyChart } from "../common/document.js";
 import { type Markup, markup } from "../common/markup.js";
 import { makeScale } from "./scale.js";
@@ -71,7 +72,7 @@ function drawXy({ kind, x: xAxis, y: yAxis, series }: XyChart): { height: number
 
 function drawBars({ axis, parts, rows }: BarChart): { height: number; body: Markup } {
   const size = (value: number): number => (value > 0 && Number.isFinite(value) ? value : 0);
-  const total = (values: number[]): number => values.reduce((sum, value) => sum + size(value), 0);
+  const total = (values: number[]): number => sum(values.map((value) => size(value)));
   const scale = makeScale(
     axis,
     rows.flatMap(({ values, high = 0 }) => [total(values), high]),

@@ -1,4 +1,4 @@
-import { percentile } from "../../core/statistics.js";
+import { percentile, sum } from "../../core/statistics.js";
 import { estimateOf, groupBy, type Metric } from "../bench/results/metrics.js";
 import type { Run } from "../bench/results/records.js";
 import { nodesUsed } from "../bench/results/summary.js";
@@ -103,9 +103,9 @@ export function speedBars(groups: Map<string, Run[]>): BarChart[] {
 
 function distribution(name: string, values: number[]): Series {
   const count = Math.min(values.length, CURVE_POINTS);
-  const shares = Array.from({ length: count + 1 }, (_, at) => at / count);
+  const fractions = Array.from({ length: count + 1 }, (_, at) => at / count);
   const sorted = values.toSorted((a, b) => a - b);
-  const points = shares.map((y) => ({
+  const points = fractions.map((y) => ({
     x: sorted[Math.max(0, Math.ceil(y * sorted.length - 1e-9) - 1)] ?? Number.NaN,
     y,
   }));
@@ -135,11 +135,9 @@ export function timeCharts(runs: Run[]): Chart[] {
   const timed = armsOf(runs.filter(({ token_time }) => token_time !== null)).slice(0, MAX_BARS);
   const rows = timed.map((own) => ({
     label: own[0]?.arm ?? "",
-    values: Object.keys(TIME_PARTS).map(
-      (part) => own.reduce((sum, run) => sum + (run.token_time?.[part] ?? 0), 0) / own.length,
-    ),
+    values: Object.keys(TIME_PARTS).map((part) => sum(own.map((run) => run.token_time?.[part] ?? 0)) / own.length),
   }));
-  const shares = rows.map(({ label, values }) => ({
+  const fractions = rows.map(({ label, values }) => ({
     label,
     values: values.map((ms) => ms / values.reduce((a, b) => a + b)),
   }));
@@ -152,7 +150,7 @@ export function timeCharts(runs: Run[]): Chart[] {
       title: "The same in shares",
       axis: { label: "Share of the step", percent: true },
       parts,
-      rows: shares,
+      rows: fractions,
     },
   ];
 }

@@ -9,7 +9,7 @@ const MAX_PASSES = 12;
 
 /** How one layer's experts fire. */
 export interface Firing {
-  /** For each expert, the share of tokens that use it. */
+  /** For each expert, the fraction of tokens that use it. */
   uses: Float64Array;
   /** For each two experts, how much more often they fire together than chance would have it. */
   together: Float64Array;
@@ -30,12 +30,12 @@ export function firingOf({ prompts, layers, experts, k }: Trace, layer: number):
       }
     }
   }
-  const shares = uses.map((count) => count / Math.max(1, tokens));
+  const fractions = uses.map((count) => count / Math.max(1, tokens));
   const excess = together.map((count, at) => {
     const [a, b] = [Math.floor(at / experts), at % experts];
-    return a === b ? 0 : count / Math.max(1, tokens) - (shares[a] as number) * (shares[b] as number);
+    return a === b ? 0 : count / Math.max(1, tokens) - (fractions[a] as number) * (fractions[b] as number);
   });
-  return { uses: shares, together: excess };
+  return { uses: fractions, together: excess };
 }
 
 /**
@@ -46,7 +46,7 @@ export function groupExperts(given: number[][], { uses, together }: Firing): num
   const owners = [...given];
   const count = owners.length;
   const nodeOf = (expert: number): number => owners[expert]?.[0] ?? 0;
-  const meanUse = uses.reduce((sum, use) => sum + use, 0) / count;
+  const meanUse = uses.reduce((total, use) => total + use, 0) / count;
   /** For each node: how each expert fires with those that it has, and its load above the mean. */
   const nodes = new Map<number, { pull: Float64Array; excess: number }>();
   const stateOf = (expert: number): { pull: Float64Array; excess: number } => {

@@ -3,7 +3,7 @@ import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { type NodeUsage, timeSplit, usageSince } from "../../coordinator/inference/usage.js";
 import { scatter } from "../../coordinator/placement/deal.js";
-import { sum } from "../../core/statistics.js";
+import { median, sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { shapeOf } from "../../models/routing/shape.js";
 import { type Compute, denseBytesPerLayer, type Storage } from "./speeds.js";
@@ -21,9 +21,9 @@ export interface Speeds {
 /** One step. `otherMs` is what a sharded layer takes besides its kernel and its disk, and `outerMs` the call itself. */
 type Sample = NodeUsage & Record<"denseMs" | "otherMs" | "outerMs", number>;
 
-function median(samples: Sample[], value: (sample: Sample) => number): number {
+function typical(samples: Sample[], value: (sample: Sample) => number): number {
   const values = samples.map(value).filter(Number.isFinite);
-  return Math.max(0, values.sort((a, b) => a - b)[values.length >> 1] ?? 0);
+  return Math.max(0, median(values) || 0);
 }
 
 async function sample(model: LoadedModel, position: number, count: number): Promise<Sample> {
@@ -80,23 +80,23 @@ export async function measureSpeeds(
   const readsPerExpert = layout.layers[0]?.parts.length ?? 1;
 
   // One reader waits before every read. Many wait only before each layer's first.
-  const aloneMs = median(single.reading, (step) => step.diskMs / step.misses);
-  const queuedMs = median(many.reading, (step) => step.diskMs / step.misses);
-  const waitsWhenQueued = median(many.reading, (step) => Math.min(1, layers / step.misses));
+  const aloneMs = typical(single.reading, (step) => step.diskMs / step.misses);
+  const queuedMs = typical(many.reading, (step) => step.diskMs / step.misses);
+  const waitsWhenQueued = typical(many.reading, (step) => Math.min(1, layers / step.misses));
   const latencyMs = Math.max(0, aloneMs - queuedMs) / Math.max(0.5, readsPerExpert - waitsWhenQueued);
   const transferMs = Math.max(0, queuedMs - latencyMs * waitsWhenQueued);
 
   const calm = [...single.resident, ...many.resident];
-  const denseMs = median(calm, (step) => step.denseMs);
-  const computeMs = median(calm, (step) => step.computeMs);
-  const otherMs = median(calm, (step) => step.otherMs);
+  const denseMs = typical(calm, (step) => step.denseMs);
+  const computeMs = typical(calm, (step) => step.computeMs);
+  const otherMs = typical(calm, (step) => step.otherMs);
   const lostMs = (step: Sample): number => step.denseMs + step.computeMs - denseMs - computeMs;
   const overlapMs = (step: Sample): number => step.diskMs - step.stallMs;
   const interference = Math.min(
     1,
-    median(ahead.reading, (step) => lostMs(step) / overlapMs(step)),
+    typical(ahead.reading, (step) => lostMs(step) / overlapMs(step)),
   );
-  const waveMs = median(
+  const waveMs = typical(
     many.reading,
     (step) => (lostMs(step) + step.otherMs - otherMs - interference * overlapMs(step)) / step.misses,
   );
@@ -115,12 +115,12 @@ export async function measureSpeeds(
     },
     compute: {
       layerMs: (denseMs - headMs + otherMs) / layers,
-      layerRowMs: median(batches, (step) => (step.denseMs - headMs) / layers / PREFILL_ROWS),
+      layerRowMs: typical(batches, (step) => (step.denseMs - headMs) / layers / PREFILL_ROWS),
       msPerByte: Math.max(0, computeMs / layers - waveMs) / (k * expertBytes),
-      rowMsPerByte: median(batches, (step) => step.computeMs / step.expertRows / expertBytes),
-      stepMs: headMs + median(calm, (step) => step.outerMs),
+      rowMsPerByte: typical(batches, (step) => step.computeMs / step.expertRows / expertBytes),
+      stepMs: headMs + typical(calm, (step) => step.outerMs),
       waveMs,
-      guessMs: median(ahead.resident, (step) => (step.otherMs - otherMs) / layers),
+      guessMs: typical(ahead.resident, (step) => (step.otherMs - otherMs) / layers),
     },
   };
 }

@@ -1,8 +1,8 @@
 import { DEFAULT_READERS } from "../../coordinator/inference/options.js";
 import { minimumArenaBytes } from "../../coordinator/placement/arenas.js";
 import type { Prediction } from "../../coordinator/placement/cost-model.js";
-import { layerBytes, type Problem } from "../../coordinator/placement/facts.js";
-import type { Placement } from "../../coordinator/placement/placement.js";
+import type { Problem } from "../../coordinator/placement/facts.js";
+import { type Placement, wholeBytes } from "../../coordinator/placement/placement.js";
 import { sum } from "../../core/statistics.js";
 import { addon } from "../../native/addon.js";
 import type { Counters } from "../../native/expert-cache.js";
@@ -102,7 +102,7 @@ export class PlacementJudge {
   async sufficientBytes(placement: Placement): Promise<number[]> {
     const { layout, capacity } = this.#problem;
     const hitRates = async (arenas: number[]): Promise<number[]> => {
-      const nodes = placement.nodes.map((share, node) => ({ ...share, arenaBytes: arenas[node] ?? 0 }));
+      const nodes = placement.nodes.map((placed, node) => ({ ...placed, arenaBytes: arenas[node] ?? 0 }));
       const tally = await this.#tally({ ...placement, nodes });
       return nodes.map((_, node) => figuresOf([tally], node).hit_rate);
     };
@@ -116,7 +116,6 @@ export class PlacementJudge {
       enough = middle.map((bytes, node) => (suffices[node] ? bytes : (enough[node] ?? 0)));
       short = middle.map((bytes, node) => (suffices[node] ? (short[node] ?? 0) : bytes));
     }
-    const wholeBytes = sum(layout.layers.filter((_, at) => placement.layers[at]?.kind === "whole").map(layerBytes));
-    return enough.map((bytes, node) => bytes + (node === 0 ? wholeBytes : 0));
+    return enough.map((bytes, node) => bytes + (node === 0 ? wholeBytes(layout, placement) : 0));
   }
 }

@@ -5,7 +5,7 @@ import type { Split } from "../common/workload.js";
 import { familiesOf, type Trace, type TracePrompt } from "./trace.js";
 
 /** Of a prompt that belongs to no split, this much is for fitting and the rest is held out. */
-const FIT_SHARE = 2 / 3;
+const FIT_FRACTION = 2 / 3;
 
 export const PREFILL_MODES = ["recorded", "batch", "tokens"] as const;
 
@@ -37,7 +37,7 @@ function keepTokens(prompt: TracePrompt, keeps: (token: number) => boolean): Tra
 export function promptsOfSplit({ prompts }: Trace, split: Split | "all"): TracePrompt[] {
   return prompts.flatMap((prompt) => {
     if (split === "all" || prompt.split === split) return [prompt];
-    const boundary = Math.ceil(FIT_SHARE * prompt.flags.length);
+    const boundary = Math.ceil(FIT_FRACTION * prompt.flags.length);
     return prompt.split ? [] : keepTokens(prompt, (token) => token < boundary === (split === "fit"));
   });
 }

@@ -22,7 +22,7 @@ import {
 import { runSweep, type Simulation, type Sweep } from "./sweep.js";
 import { matchModel, type Trace } from "./trace.js";
 
-const USUAL_SHARES = [0.25, 0.5, 0.75];
+const USUAL_FRACTIONS = [0.25, 0.5, 0.75];
 
 /** The command line's flags have the same names. Each list is one axis of the sweep. */
 export interface SimulateOptions
@@ -90,7 +90,7 @@ async function setupsOf(trace: Trace, size: CacheSize, options: SimulateOptions)
 }
 
 function sizesOf({ capacity = [], memory = [], machines }: SimulateOptions): CacheSize[] {
-  const usual: Budget[] = machines ? [] : USUAL_SHARES.map((share) => ({ kind: "share", share }));
+  const usual: Budget[] = machines ? [] : USUAL_FRACTIONS.map((share) => ({ kind: "share", share }));
   const budgets = capacity.length + memory.length > 0 ? memory : usual;
   const sizes = [...capacity.map((slots) => ({ capacity: slots })), ...budgets.map((budget) => ({ memory: budget }))];
   return sizes.length > 0 ? sizes : [{}];

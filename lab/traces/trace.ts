@@ -1,4 +1,5 @@
 import type { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { textOf } from "../../core/text-of.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { badTrace, checkShape, type Shape, shapeOf } from "../../models/routing/shape.js";
@@ -45,7 +46,7 @@ export function outOfRange(place: string, id: unknown, experts: number): TitanEr
   return badTrace(place, fault, "Check that the trace is of the model that it describes.");
 }
 
-export const tokenCount = ({ prompts }: Trace): number => prompts.reduce((sum, { flags }) => sum + flags.length, 0);
+export const tokenCount = ({ prompts }: Trace): number => sum(prompts.map(({ flags }) => flags.length));
 
 export const familiesOf = ({ prompts }: Trace): string[] => [...new Set(prompts.map(({ family }) => family))];
 

@@ -19,7 +19,7 @@ export interface Confirmation {
 export async function confirm(
   favourite: Passed,
   baseline: Trial | undefined,
-  { stage, trials, rounds, signal }: Pick<SearchRequest, "stage" | "trials" | "rounds" | "signal">,
+  { goal, trials, rounds, signal }: Pick<SearchRequest, "goal" | "trials" | "rounds" | "signal">,
 ): Promise<Confirmation> {
   const occasion = { signal, fresh: true };
   const rivals = baseline?.speed && baseline !== favourite ? [favourite, baseline] : [favourite];
@@ -40,14 +40,14 @@ export async function confirm(
   }
   const [own, other] = arms.map(
     ({ trial: { candidate, quality }, runs, failure }): Fresh => ({
-      ...(failure ?? judge(candidate, quality as Passed["quality"], meanSpeed(runs), stage)),
+      ...(failure ?? judge(candidate, quality as Passed["quality"], meanSpeed(runs), goal)),
       runs,
     }),
   ) as [Fresh, Fresh?];
   const rescore = async (arm: Fresh): Promise<Fresh> => {
     if (!arm.speed) return arm;
     const judged = await trials.quality(arm.candidate, occasion).then(
-      ({ value }) => judge(arm.candidate, value, arm.speed, stage),
+      ({ value }) => judge(arm.candidate, value, arm.speed, goal),
       (error: unknown) => lose(arm.candidate, error),
     );
     return { ...judged, runs: arm.runs };
@@ -56,7 +56,7 @@ export async function confirm(
   const pick = await rescore(own);
   if (!other) return { pick, baseline: baseline === favourite ? pick : undefined };
   const wins = (rival: Fresh): boolean =>
-    !hasPassed(rival) || (hasPassed(pick) && isNoWorse(objectivesOf(pick), objectivesOf(rival), stage.preset));
+    !hasPassed(rival) || (hasPassed(pick) && isNoWorse(objectivesOf(pick), objectivesOf(rival), goal.preset));
   if (wins(other)) return { pick, baseline: other };
   const defaults = await rescore(other);
   return wins(defaults) ? { pick, baseline: defaults } : { pick: defaults, baseline: defaults, overturned: pick };

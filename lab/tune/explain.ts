@@ -1,9 +1,9 @@
 import { sum } from "../../core/statistics.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
 import { formatNumber, formatPercent } from "../common/document.js";
-import type { FreshRecord, StageResult } from "./result.js";
+import type { FreshRecord, GoalResult } from "./result.js";
 
-type Facts = Omit<StageResult, "explanation">;
+type Facts = Omit<GoalResult, "explanation">;
 
 function coverage({ candidates, trials, pruned, untried }: Facts): string {
   const passed = trials.filter(({ shortfalls }) => shortfalls.length === 0).length;

@@ -2,12 +2,12 @@ import type { Cluster } from "../../coordinator/cluster/connect.js";
 import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load-plan.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { reachWorkers } from "../../coordinator/inference/workers.js";
-import { layerBytes } from "../../coordinator/placement/facts.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
+import { wholeBytes } from "../../coordinator/placement/placement.js";
 import { toTitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
 import type { ModelLayout } from "../../models/layout.js";
-import type { Stage } from "./goal.js";
+import type { Goal } from "./goal.js";
 import type { Objectives } from "./pareto.js";
 
 /** What the planner expects of a candidate, before anything is loaded. */
@@ -31,7 +31,7 @@ export class Forecaster {
   async outlook(
     layout: ModelLayout,
     options: LoadOptions,
-    { prompts, outputTokens, concurrency }: Stage,
+    { prompts, outputTokens, concurrency }: Goal,
   ): Promise<Outlook> {
     const key = JSON.stringify([options.nodes, options.localWorkers]);
     const cluster = this.#clusters.get(key) ?? reachWorkers({ ...options, placement: "auto" });
@@ -47,14 +47,14 @@ export class Forecaster {
         remember: false,
       });
       const { decodeTokensPerSec, prefillTokensPerSec, diskBytesPerToken } = plan.prediction;
-      const wholeBytes = sum(layout.layers.filter((_, at) => plan.layers[at]?.kind === "whole").map(layerBytes));
+      const heldWhole = wholeBytes(layout, plan);
       const used = plan.nodes.filter(({ arenaBytes }, node) => node === 0 || arenaBytes > 0);
-      const cachedBytes = Math.min(layout.expertBytes - wholeBytes, sum(used.map(({ arenaBytes }) => arenaBytes)));
+      const cachedBytes = Math.min(layout.expertBytes - heldWhole, sum(used.map(({ arenaBytes }) => arenaBytes)));
       return {
         objectives: {
           latency_ms: 1000 * (promptTokens / prefillTokensPerSec + outputTokens / decodeTokensPerSec),
           throughput_tps: decodeTokensPerSec,
-          memory_bytes: layout.denseBytes + wholeBytes + cachedBytes,
+          memory_bytes: layout.denseBytes + heldWhole + cachedBytes,
           kl_mean: 0,
         },
         kvBytesPerToken: layout.kvBytesPerToken,

@@ -15,14 +15,14 @@ import { DEFAULT_WINDOW_TOKENS } from "../quality/windows.js";
 import type { Preset } from "./pareto.js";
 import type { Speed } from "./speed.js";
 import type { Sweep } from "./sweep.js";
-import type { Floor, StageRequest } from "./workflow.js";
+import type { Floor, GoalRequest } from "./workflow.js";
 
 /** Few, since every candidate runs them all. */
 export const DEFAULT_PROMPTS = 3;
 export const DEFAULT_WINDOWS = 2;
 
-/** A named workload with its floor, and with its files read. */
-export interface Stage {
+/** A named workload with its floor, and with its files read. Workflows, profiles and results list them as `stages`. */
+export interface Goal {
   name: string;
   preset: Preset;
   floor: Floor;
@@ -40,7 +40,7 @@ export interface Stage {
   suite: Omit<Suite, "decode">;
 }
 
-export async function openStage(request: StageRequest, folder: string, layout: ModelLayout): Promise<Stage> {
+export async function openGoal(request: GoalRequest, folder: string, layout: ModelLayout): Promise<Goal> {
   const locate = (path: string | undefined): string | undefined => path && resolve(folder, expandHome(path));
   const {
     name = "default",
@@ -92,7 +92,7 @@ export function speedShortfalls({ latency_ms, throughput_tps, memory_bytes }: Sp
   ];
 }
 
-export function describeStageFloor(floor: Floor): string {
+export function describeGoalFloor(floor: Floor): string {
   const { minTps, maxLatency, maxMemory } = floor;
   const parts = [
     describeFloor(floor),

@@ -15,7 +15,7 @@ import type { Model } from "./trials.js";
 const VERSION = 1;
 
 const file = mapping({ path: text, hash: text });
-const stageSchema = mapping({
+const goalSchema = mapping({
   name: text,
   explanation: z.string().optional(),
   workload: mapping({ path: text.optional(), hash: text }),
@@ -32,15 +32,15 @@ const schema = mapping({
   deployable: choice(["true", "false"]).transform((word) => word === "true"),
   model: file,
   hardware: mapping({ description: text, hash: text }),
-  stages: z.array(stageSchema).min(1, "the list is empty"),
+  stages: z.array(goalSchema).min(1, "the list is empty"),
 });
 
 export type Profile = z.output<typeof schema>;
-export type ProfileStage = Profile["stages"][number];
+export type ProfileGoal = Profile["stages"][number];
 
 export function profileOf(result: TuneResult, models: ReadonlyMap<string, Model>): Profile {
   const { deployable, model, hardware } = result;
-  const stages = result.stages.map(({ name, explanation, workload, pick }): ProfileStage => {
+  const stages = result.stages.map(({ name, explanation, workload, pick }): ProfileGoal => {
     const path = pick?.variant ?? model.path;
     const { kl_mean, top1_agreement, perplexity_change } = pick?.quality ?? {};
     const figures = Object.entries({ ...pick?.speed, kl_mean, top1_agreement, perplexity_change });
@@ -83,15 +83,15 @@ export function writeProfile(path: string, profile: Profile): Promise<void> {
   );
 }
 
-/** The named stage, or else the first. A profile that is not deployable has none to give. */
-export function stageOf(profile: Profile, path: string, name: string | undefined): ProfileStage {
+/** The named goal, or else the first. A profile that is not deployable has none to give. */
+export function goalOf(profile: Profile, path: string, name: string | undefined): ProfileGoal {
   if (!profile.deployable) {
     throw new TitanError("invalid_input", `the profile ${path} is not deployable: no fresh run met its floors`, {
       hint: "Read its explanation, relax the floor or add candidates, and run `titan tune` again.",
     });
   }
-  const stage = profile.stages.find((known) => name === undefined || sameName(known.name, name));
-  if (stage) return stage;
+  const goal = profile.stages.find((known) => name === undefined || sameName(known.name, name));
+  if (goal) return goal;
   const names = profile.stages.map((known) => known.name);
   throw new TitanError("invalid_input", `the profile ${path} has no stage "${name}"`, {
     hint: `Did you mean "${nearest(name ?? "", names)}"? Choose from ${names.join(", ")}.`,
@@ -101,20 +101,20 @@ export function stageOf(profile: Profile, path: string, name: string | undefined
 /** What has changed since the tuning. `modelHash` is that of the file that will run. */
 export async function staleness(
   profile: Profile,
-  stage: ProfileStage,
+  goal: ProfileGoal,
   modelHash: string,
   hardware: Hardware,
 ): Promise<string[]> {
-  const tuned = stage.variant ?? profile.model;
+  const tuned = goal.variant ?? profile.model;
   // A workload that is not on this machine says nothing either way.
-  const workloadHash = await loadWorkload(stage.workload.path).then(hashOf, () => stage.workload.hash);
+  const workloadHash = await loadWorkload(goal.workload.path).then(hashOf, () => goal.workload.hash);
   const moved =
     hardware.description === profile.hardware.description
       ? "the cluster file's hosts or budgets have changed"
       : `it was tuned on ${profile.hardware.description}, and this is ${hardware.description}`;
   return [
     ...(modelHash === tuned.hash ? [] : [`the model is not the one that it was tuned for (${tuned.path})`]),
-    ...(workloadHash === stage.workload.hash ? [] : [`${stage.workload.path ?? "the shipped workload"} has changed`]),
+    ...(workloadHash === goal.workload.hash ? [] : [`${goal.workload.path ?? "the shipped workload"} has changed`]),
     ...(hardware.hash === profile.hardware.hash ? [] : [moved]),
   ];
 }

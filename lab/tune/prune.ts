@@ -2,7 +2,7 @@ import { formatBytes } from "../../core/units.js";
 import { formatNumber } from "../common/document.js";
 import { above } from "../quality/floor.js";
 import type { Forecast, Outlook } from "./forecast.js";
-import type { Stage } from "./goal.js";
+import type { Goal } from "./goal.js";
 import { biasOf, type Candidate, keyOf, nameOf, without } from "./settings.js";
 
 /** The planner is seldom wrong by a quarter, so this much slower is safely hopeless. */
@@ -62,7 +62,7 @@ function judgePlacings(placings: Planned[], baseline: Candidate): Map<string, st
 export function prune(
   candidates: readonly Candidate[],
   outlooks: ReadonlyMap<string, Outlook>,
-  { floor, neededTokens }: Pick<Stage, "floor" | "neededTokens">,
+  { floor, neededTokens }: Pick<Goal, "floor" | "neededTokens">,
 ): { kept: Planned[]; dropped: Dropped[] } {
   const baseline = candidates[0] as Candidate;
   const placings = [...new Map(candidates.map(placingOf).map((placing) => [keyOf(placing), placing]))].flatMap(

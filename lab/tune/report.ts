@@ -11,7 +11,7 @@ import {
   type XyChart,
 } from "../common/document.js";
 import { readResult } from "../quality/stored-result.js";
-import type { StageResult, TrialRecord, TuneResult } from "./result.js";
+import type { GoalResult, TrialRecord, TuneResult } from "./result.js";
 
 const FIGURES = ["latency", "first token", "tok/s", "memory", "KL mean", "top-1"];
 
@@ -29,7 +29,7 @@ function figureCells({ speed, quality }: TrialRecord): Cell[] {
   ];
 }
 
-function freshTable({ pick, baseline, overturned }: StageResult): Table[] {
+function freshTable({ pick, baseline, overturned }: GoalResult): Table[] {
   const arms = [pick, pick?.name === baseline?.name ? overturned : baseline].flatMap((arm) => arm ?? []);
   const rows = arms.map((arm) => [
     arm.name,
@@ -39,7 +39,7 @@ function freshTable({ pick, baseline, overturned }: StageResult): Table[] {
   return rows.length > 0 ? [{ kind: "table", header: ["fresh run", ...FIGURES, "tok/s of each run"], rows }] : [];
 }
 
-function trialTable({ trials }: StageResult): Table {
+function trialTable({ trials }: GoalResult): Table {
   const rows = trials.map(({ pareto, ...trial }): Cell[] => {
     const [worst] = trial.shortfalls;
     const verdict: Cell = worst
@@ -50,14 +50,14 @@ function trialTable({ trials }: StageResult): Table {
   return { kind: "table", header: ["sweep", ...FIGURES, "verdict"], rows };
 }
 
-function prunedTable({ pruned }: StageResult): Table[] {
+function prunedTable({ pruned }: GoalResult): Table[] {
   const rows = pruned.map(({ count, example, reason }) => [String(count), example, reason]);
   return rows.length > 0 ? [{ kind: "table", header: ["not run", "such as", "reason"], rows }] : [];
 }
 
 /** The Pareto set has four dimensions. The line joins those of its members that lead in these two. */
 function frontierChart(
-  stage: StageResult,
+  goal: GoalResult,
   title: string,
   axes: Pick<XyChart, "x" | "y">,
   at: (trial: Timed) => [number, number],
@@ -65,12 +65,11 @@ function frontierChart(
 ): XyChart {
   const pointOf = (trial: Timed): Point => {
     const [x, y] = at(trial);
-    const label =
-      trial.name === stage.pick?.name ? "pick" : trial.name === stage.baseline?.name ? "defaults" : undefined;
+    const label = trial.name === goal.pick?.name ? "pick" : trial.name === goal.baseline?.name ? "defaults" : undefined;
     return { x, y, label, note: trial.name };
   };
-  const points = (holds: (trial: StageResult["trials"][number]) => boolean): Point[] =>
-    stage.trials
+  const points = (holds: (trial: GoalResult["trials"][number]) => boolean): Point[] =>
+    goal.trials
       .filter(holds)
       .map((trial): TrialRecord => trial)
       .filter(isTimed)
@@ -86,20 +85,20 @@ function frontierChart(
   return { kind: "scatter", title, ...axes, series: series.filter((one) => one.points.length > 0) };
 }
 
-function charts(stage: StageResult): Block[] {
-  if (!stage.trials.some(isTimed)) return [];
+function charts(goal: GoalResult): Block[] {
+  if (!goal.trials.some(isTimed)) return [];
   const [memory, kl] = [{ label: "Memory (GB)" }, { label: "Mean KL (nats)" }];
   const [rate, latency] = [{ label: "Throughput (tok/s)" }, { label: "Latency (s)" }];
   return [
     frontierChart(
-      stage,
+      goal,
       "Throughput against memory",
       { x: memory, y: rate },
       ({ speed }) => [speed.memory_bytes / 1e9, speed.throughput_tps],
       1,
     ),
     frontierChart(
-      stage,
+      goal,
       "Latency against quality",
       { x: kl, y: latency },
       ({ speed, quality }) => [quality.kl_mean, speed.latency_ms / 1000],
@@ -109,14 +108,14 @@ function charts(stage: StageResult): Block[] {
 }
 
 export function tuneSections({ stages }: TuneResult): Section[] {
-  return stages.map((stage) => ({
-    title: `Stage ${stage.name} (${stage.preset}): ${stage.deployable ? "deployable" : "not deployable"}`,
+  return stages.map((goal) => ({
+    title: `Stage ${goal.name} (${goal.preset}): ${goal.deployable ? "deployable" : "not deployable"}`,
     blocks: [
-      { kind: "text", text: stage.explanation, tone: stage.deployable ? undefined : "bad" },
-      ...freshTable(stage),
-      ...charts(stage),
-      trialTable(stage),
-      ...prunedTable(stage),
+      { kind: "text", text: goal.explanation, tone: goal.deployable ? undefined : "bad" },
+      ...freshTable(goal),
+      ...charts(goal),
+      trialTable(goal),
+      ...prunedTable(goal),
     ],
   }));
 }

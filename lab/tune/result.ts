@@ -1,7 +1,7 @@
 import type { SnakeCased } from "../../coordinator/inference/run-record.js";
 import type { Quality } from "../quality/measure.js";
 import type { Fresh } from "./confirm.js";
-import type { Stage } from "./goal.js";
+import type { Goal } from "./goal.js";
 import type { Hardware } from "./hardware.js";
 import type { Preset } from "./pareto.js";
 import type { Dropped } from "./prune.js";
@@ -21,11 +21,11 @@ export interface TrialRecord extends Candidate {
 
 export type FreshRecord = TrialRecord & { runs: Speed[] };
 
-export interface StageResult {
+export interface GoalResult {
   name: string;
   preset: Preset;
   floor: SnakeCased<Floor>;
-  workload: Stage["workload"];
+  workload: Goal["workload"];
   /** Whether the pick met the whole floor in the fresh run. */
   deployable: boolean;
   /** These three are from the fresh run. `overturned` is a favourite of the sweep that lost it. */
@@ -50,7 +50,7 @@ export interface TuneResult {
   model: { name: string; path: string; hash: string };
   hardware: Hardware;
   elapsed_ms: number;
-  stages: StageResult[];
+  stages: GoalResult[];
 }
 
 export function trialRecord({ candidate, speed, quality, shortfalls }: Trial, baseline: Candidate): TrialRecord {

@@ -3,7 +3,7 @@ import { log } from "../../core/log.js";
 import { formatNumber } from "../common/document.js";
 import { type Shortfall, shortfallsOf } from "../quality/floor.js";
 import type { Quality } from "../quality/measure.js";
-import { type Stage, speedShortfalls } from "./goal.js";
+import { type Goal, speedShortfalls } from "./goal.js";
 import { costOf, type Objectives, type Preset, pickBy } from "./pareto.js";
 import { addDropped, type Dropped, type Planned } from "./prune.js";
 import { biasOf, type Candidate, changesOf, keyOf, nameOf, without } from "./settings.js";
@@ -28,7 +28,7 @@ export function judge(
   candidate: Planned,
   quality: Quality,
   speed: Speed | undefined,
-  { floor }: Pick<Stage, "floor">,
+  { floor }: Pick<Goal, "floor">,
 ): Trial {
   const shortfalls = [...shortfallsOf(quality, floor), ...(speed ? speedShortfalls(speed, floor) : [])];
   return { candidate, quality, speed, shortfalls: shortfalls.sort((a, b) => b.excess - a.excess) };
@@ -63,11 +63,11 @@ export function isAsLossy(other: Planned, known: Planned): boolean {
 }
 
 export interface SearchRequest {
-  stage: Pick<Stage, "name" | "preset" | "floor">;
+  goal: Pick<Goal, "name" | "preset" | "floor">;
   baseline: Candidate;
   candidates: readonly Planned[];
   trials: Trials;
-  /** When the stage must end, as `performance.now` counts. Time for the fresh run is taken off it. */
+  /** When the goal must end, as `performance.now` counts. Time for the fresh run is taken off it. */
   deadlineMs: number;
   rounds: number;
   signal: AbortSignal;
@@ -75,7 +75,7 @@ export interface SearchRequest {
 
 /** Climbs from the baseline one change at a time, until every candidate has been seen or the time is up. */
 export async function search(request: SearchRequest): Promise<{ tried: Trial[]; dropped: Dropped[]; untried: number }> {
-  const { stage, baseline, trials, deadlineMs, rounds, signal } = request;
+  const { goal, baseline, trials, deadlineMs, rounds, signal } = request;
   const tried: Trial[] = [];
   const dropped: Dropped[] = [];
   let open = request.candidates;
@@ -83,11 +83,11 @@ export async function search(request: SearchRequest): Promise<{ tried: Trial[]; 
 
   async function attempt(candidate: Planned, within: AbortSignal): Promise<Trial> {
     const quality = await trials.quality(candidate, { signal: within });
-    const judged = judge(candidate, quality.value, undefined, stage);
+    const judged = judge(candidate, quality.value, undefined, goal);
     if (!hasPassed(judged) && keyOf(candidate) !== keyOf(baseline)) return judged;
     const speed = await trials.speed(candidate, { signal: within });
     reserveMs ??= 2 * rounds * speed.elapsedMs + quality.elapsedMs;
-    return judge(candidate, quality.value, speed.value, stage);
+    return judge(candidate, quality.value, speed.value, goal);
   }
 
   for (let next = open[0]; next; ) {
@@ -103,16 +103,16 @@ export async function search(request: SearchRequest): Promise<{ tried: Trial[]; 
     tried.push(trial);
     const name = nameOf(candidate, baseline);
     const outcome = trial.shortfalls[0]?.reason ?? `${formatNumber(trial.speed?.throughput_tps ?? 0)} tok/s`;
-    log.info(`${stage.name}, trial ${tried.length}, ${name}: ${outcome}`);
-    const [flaw] = trial.quality ? shortfallsOf(trial.quality, stage.floor) : [];
+    log.info(`${goal.name}, trial ${tried.length}, ${name}: ${outcome}`);
+    const [flaw] = trial.quality ? shortfallsOf(trial.quality, goal.floor) : [];
     open = open.filter((other) => {
       const doomed = other !== candidate && flaw !== undefined && isAsLossy(other, candidate);
       if (doomed)
         addDropped(dropped, nameOf(other, baseline), `its answers are no better than those of ${name}: ${flaw.reason}`);
       return other !== candidate && !doomed;
     });
-    const best = pickBy(tried.filter(hasPassed), objectivesOf, stage.preset)?.candidate ?? baseline;
-    next = nextCandidate(open, best, stage.preset);
+    const best = pickBy(tried.filter(hasPassed), objectivesOf, goal.preset)?.candidate ?? baseline;
+    next = nextCandidate(open, best, goal.preset);
   }
   return { tried, dropped, untried: open.length };
 }

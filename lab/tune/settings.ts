@@ -7,7 +7,7 @@ export type Settings = Record<string, string | true>;
 /** The command line owns the flags' parsers, and passes them. */
 export type ParseSettings = (settings: Settings) => LoadOptions;
 
-/** One way to run a stage. */
+/** One way to run a goal. */
 export interface Candidate {
   /** The path of the model or of one of its variants. */
   variant: string;

@@ -4,7 +4,7 @@ import type { LoadOptions } from "../../coordinator/inference/options.js";
 import type { Prompt } from "../../coordinator/inference/prompt.js";
 import { Scheduler } from "../../coordinator/scheduling/scheduler.js";
 import { mapConcurrently } from "../../core/concurrently.js";
-import { sum } from "../../core/statistics.js";
+import { mean, sum } from "../../core/statistics.js";
 import { KiB } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { Objectives } from "./pareto.js";
@@ -65,7 +65,6 @@ export async function measureSpeed(
       spans.push({ startMs: endMs - result.decodeMs, endMs });
       return result;
     });
-    const mean = (values: number[]): number => sum(values) / values.length;
     return {
       latency_ms: mean(results.map(({ firstTokenMs, decodeMs }) => firstTokenMs + decodeMs)),
       throughput_tps: (1000 * sum(results.map(({ answerTokens }) => answerTokens - 1))) / coveredMs(spans),
@@ -78,11 +77,11 @@ export async function measureSpeed(
 }
 
 export function meanSpeed(runs: readonly Speed[]): Speed {
-  const mean = (name: keyof Speed): number => sum(runs.map((run) => run[name])) / runs.length;
+  const meanOf = (name: keyof Speed): number => mean(runs.map((run) => run[name]));
   return {
-    latency_ms: mean("latency_ms"),
-    throughput_tps: mean("throughput_tps"),
+    latency_ms: meanOf("latency_ms"),
+    throughput_tps: meanOf("throughput_tps"),
     memory_bytes: Math.max(...runs.map((run) => run.memory_bytes)),
-    ttft_ms: mean("ttft_ms"),
+    ttft_ms: meanOf("ttft_ms"),
   };
 }

@@ -7,7 +7,7 @@ import { hashOf } from "../../models/hashes/model-identity.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { Quality } from "../quality/measure.js";
 import { prepareReference, type Reference } from "../quality/reference.js";
-import type { Stage } from "./goal.js";
+import type { Goal } from "./goal.js";
 import { type Planned, placingOf } from "./prune.js";
 import { biasOf, type Candidate, type ParseSettings, type Settings, without } from "./settings.js";
 import type { Speed } from "./speed.js";
@@ -18,7 +18,7 @@ export interface Model {
   hash: string;
 }
 
-/** What all stages share. */
+/** What all goals share. */
 export interface Setting {
   baseline: Candidate;
   /** By path: the model and its variants. */
@@ -66,8 +66,8 @@ function inOwnProcess<Result>(use: (child: Child<TrialCalls>) => Promise<Result>
   return use(child).finally(() => child.stop());
 }
 
-/** Measures candidates on one stage. Each result goes into a journal at once, which is what lets a sweep resume. */
-export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortSignal): Promise<Trials> {
+/** Measures candidates on one goal. Each result goes into a journal at once, which is what lets a sweep resume. */
+export async function trialsOf(setting: Setting, goal: Goal, interrupt: AbortSignal): Promise<Trials> {
   const { baseline, models, parse, hardwareHash, restart, onProgress } = setting;
   const modelOf = ({ variant }: Candidate): Model => models.get(variant) as Model;
   const taken = new Map<string, Measured<unknown>>();
@@ -95,7 +95,7 @@ export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortS
       layout: modelOf(baseline).layout,
       options: { ...options, wire: "exact" as const, remember: false, signal: interrupt, onProgress },
     };
-    const reference = references.get(decode) ?? prepareReference(subject, { ...stage.suite, decode });
+    const reference = references.get(decode) ?? prepareReference(subject, { ...goal.suite, decode });
     references.set(decode, reference);
     return reference;
   }
@@ -103,7 +103,7 @@ export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortS
   // Here its failure ends the command, and its time is not taken for a trial's.
   await referenceFor(biasOf(baseline) > 0);
 
-  const { corpora, ...suite } = stage.suite;
+  const { corpora, ...suite } = goal.suite;
   const suiteKey = [
     modelOf(baseline).hash,
     corpora.map(({ name, hash }) => [name, hash]),
@@ -119,8 +119,8 @@ export async function trialsOf(setting: Setting, stage: Stage, interrupt: AbortS
         return inOwnProcess((child) => child.call("quality", ask, occasion));
       }),
     speed: (candidate, occasion) =>
-      journalled(["speed", stage.requestsHash, modelOf(candidate).hash, candidate.settings], occasion, () => {
-        const requests = { prompts: stage.prompts, outputTokens: stage.outputTokens, concurrency: stage.concurrency };
+      journalled(["speed", goal.requestsHash, modelOf(candidate).hash, candidate.settings], occasion, () => {
+        const requests = { prompts: goal.prompts, outputTokens: goal.outputTokens, concurrency: goal.concurrency };
         const ask = { layout: modelOf(candidate).layout, options: parse(candidate.settings), requests };
         return inOwnProcess((child) => child.call("speed", ask, occasion));
       }),

@@ -6,7 +6,7 @@ import { MAX_DURATION_MS, parseDuration, parseSize } from "../../core/units.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
 import { checked, choice, FaultAt, integer, mapping, parsed, text } from "../../core/yaml-schema.js";
 import { MAX_OUTPUT_TOKENS, MAX_PROMPTS, oneOrMore } from "../common/workload-schema.js";
-import { parseChange, parseShare, type QualityFloor } from "../quality/floor.js";
+import { parseChange, parseFraction, type QualityFloor } from "../quality/floor.js";
 import { MIN_WINDOW_TOKENS } from "../quality/windows.js";
 import { PRESETS, type Preset } from "./pareto.js";
 import { KNOBS, type Sweep } from "./sweep.js";
@@ -16,15 +16,15 @@ const MAX_STAGES = 64;
 export const MAX_CONCURRENCY = 64;
 export const MAX_ROUNDS = 20;
 
-/** What a stage's pick must meet. */
+/** What a goal's pick must meet. */
 export interface Floor extends QualityFloor {
   minTps?: number | undefined;
   maxLatency?: number | undefined;
   maxMemory?: number | undefined;
 }
 
-/** A stage as the user gives it. The command line's flags have the same names. */
-export interface StageRequest extends Floor {
+/** A goal as the user gives it. The command line's flags have the same names. */
+export interface GoalRequest extends Floor {
   name?: string | undefined;
   preset?: Preset | undefined;
   workload?: string | undefined;
@@ -41,11 +41,11 @@ export interface StageRequest extends Floor {
 }
 
 export interface Workflow {
-  /** Paths in the stages are relative to it. */
+  /** Paths in the goals are relative to it. */
   folder: string;
   budget?: number | undefined;
   rounds?: number | undefined;
-  stages: StageRequest[];
+  stages: GoalRequest[];
 }
 
 /** Reads a duration as `parseDuration` does, or one in milliseconds. */
@@ -66,14 +66,14 @@ const sweep = mapping(Object.fromEntries(KNOBS.map((knob) => [knob, oneOrMore(kn
 const floor = mapping({
   max_kl: parsed(parseAmount).optional(),
   max_ppl_increase: parsed(parseChange).optional(),
-  min_top1: parsed(parseShare).optional(),
-  min_accuracy: parsed(parseShare).optional(),
+  min_top1: parsed(parseFraction).optional(),
+  min_accuracy: parsed(parseFraction).optional(),
   min_tps: parsed(parseAmount).optional(),
   max_latency: parsed(parseLatency).optional(),
   max_memory: parsed(parseSize).optional(),
 });
 
-const stageKeys = {
+const goalKeys = {
   preset: choice(PRESETS).optional(),
   workload: text.optional(),
   families: oneOrMore(text).optional(),
@@ -104,22 +104,22 @@ function requestOf({
 }: {
   floor?: object | undefined;
   sweep?: object | undefined;
-}): StageRequest {
+}): GoalRequest {
   return { ...camelCased(rest), ...camelCased(floor), ...(sweep && { sweep: camelCased(sweep) }) };
 }
 
 /** `strong` overrules `weak` key by key, and knob by knob. */
-export function overruled(weak: StageRequest, strong: StageRequest): StageRequest {
+export function overruled(weak: GoalRequest, strong: GoalRequest): GoalRequest {
   return { ...weak, ...strong, sweep: weak.sweep || strong.sweep ? { ...weak.sweep, ...strong.sweep } : undefined };
 }
 
 const schema = checked(
   mapping({
-    ...stageKeys,
+    ...goalKeys,
     budget: parsed(parseDuration).optional(),
     rounds: integer(1, MAX_ROUNDS).optional(),
     stages: z
-      .array(mapping({ name: text, ...stageKeys }))
+      .array(mapping({ name: text, ...goalKeys }))
       .min(1, "the list is empty")
       .max(MAX_STAGES, `the limit is ${MAX_STAGES} stages`)
       .optional(),
@@ -128,11 +128,11 @@ const schema = checked(
     const repeat =
       stages?.findIndex(({ name }, at) => stages.slice(0, at).some((other) => sameName(other.name, name))) ?? -1;
     if (repeat >= 0) throw new FaultAt(["stages", repeat, "name"], "another stage has this name", "Rename one.");
-    return { budget, rounds, stages: (stages ?? [{}]).map((stage) => overruled(requestOf(shared), requestOf(stage))) };
+    return { budget, rounds, stages: (stages ?? [{}]).map((goal) => overruled(requestOf(shared), requestOf(goal))) };
   },
 );
 
-/** Without a file, there is one stage with the defaults. */
+/** Without a file, there is one goal with the defaults. */
 export async function loadWorkflow(path: string | undefined): Promise<Workflow> {
   if (path === undefined) return { folder: resolve(), stages: [{}] };
   return { folder: dirname(resolve(path)), ...(await loadYamlFile(path, { what: "workflow", version: 1, schema })) };

@@ -7,7 +7,7 @@ import { withProbe } from "../../coordinator/inference/model-file.js";
 import { openCorpora } from "../../lab/quality/corpus.js";
 import { timeFloorsMs } from "../../lab/quality/cost.js";
 import { codedDivergence, encodeLogits } from "../../lab/quality/distribution.js";
-import { parseShare } from "../../lab/quality/floor.js";
+import { parseFraction } from "../../lab/quality/floor.js";
 import { Moments, Quantiles } from "../../lab/quality/statistics.js";
 import { grade, loadTasks, scoreTasks } from "../../lab/quality/tasks.js";
 import { windowsOf } from "../../lab/quality/windows.js";
@@ -73,8 +73,8 @@ describe("figures", () => {
   });
 
   test("shares", () => {
-    expect(["95%", "0.95", " 95 % "].map((text) => parseShare(text))).toEqual([0.95, 0.95, 0.95]);
-    for (const text of ["95", "", "1.2.3", "-1%"]) expect(() => parseShare(text)).toThrow("is not a share");
+    expect(["95%", "0.95", " 95 % "].map((text) => parseFraction(text))).toEqual([0.95, 0.95, 0.95]);
+    for (const text of ["95", "", "1.2.3", "-1%"]) expect(() => parseFraction(text)).toThrow("is not a share");
   });
 });
 

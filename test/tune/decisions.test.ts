@@ -149,9 +149,9 @@ describe("the search", () => {
       ...one,
       forecast: forecast(),
     }));
-    const stage = { name: "s", preset: "throughput", floor: { maxKl: 0.05 } };
+    const goal = { name: "s", preset: "throughput", floor: { maxKl: 0.05 } };
     const request = {
-      stage,
+      goal,
       baseline,
       candidates,
       trials,

@@ -1,5 +1,5 @@
 import type { Message } from "../../../coordinator/inference/prompt.js";
-import { percentile, sum } from "../../../core/statistics.js";
+import { median, percentile, sum } from "../../../core/statistics.js";
 import type { Measurement } from "../results/records.js";
 import type { Case } from "./launch.js";
 
@@ -44,7 +44,7 @@ export function timingOf(answers: Answer[]): Omit<Timing, "turn" | "prompt"> {
   const gaps = answers.flatMap(({ arrivalsMs }) =>
     arrivalsMs.slice(1).map((ms, at) => ms - (arrivalsMs[at] as number)),
   );
-  const gap = (share: number): number | null => (gaps.length > 0 ? percentile(gaps, share) : null);
+  const gap = (fraction: number): number | null => (gaps.length > 0 ? percentile(gaps, fraction) : null);
   const counted = answers.every(({ promptTokens }) => promptTokens !== undefined);
   const promptTokens = sum(answers.map((answer) => answer.promptTokens ?? 0));
   const cachedTokens = sum(answers.map((answer) => answer.cachedTokens));
@@ -54,7 +54,7 @@ export function timingOf(answers: Answer[]): Omit<Timing, "turn" | "prompt"> {
     prompt_tokens: counted ? promptTokens : null,
     cached_tokens: cachedTokens,
     generated_tokens: generatedTokens,
-    ttft_ms: percentile(firsts, 0.5),
+    ttft_ms: median(firsts),
     prompt_tps: counted ? (1000 * (promptTokens - cachedTokens)) / prefillMs : null,
     gen_tps: decodeMs > 0 ? (1000 * sum(decoded)) / decodeMs : null,
     itl_p50_ms: gap(0.5),

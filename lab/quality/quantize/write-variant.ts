@@ -12,9 +12,9 @@ import { defaultThreads } from "../../../native/threads.js";
 import { ImportanceMatrix } from "./importance.js";
 import type { SourceModel, Variant, VariantTensor } from "./variant.js";
 
-/** Weights in one piece of work, which bounds both the memory and the wait after Ctrl-C. */
+/** Weights in one slab of rows, which bounds both the memory and the wait after Ctrl-C. */
 const PIECE_VALUES = 1 << 19;
-/** Pieces under way, which share the threads. libuv's pool has four, and reading and writing need one. */
+/** Slabs under way, which share the threads. libuv's pool has four, and reading and writing need one. */
 const MAX_PIECES = 3;
 
 export interface WriteOptions {
@@ -25,14 +25,14 @@ export interface WriteOptions {
 }
 
 /** Some rows of one matrix, since each expert has an importance of its own. */
-interface Piece {
+interface Slab {
   tensor: VariantTensor;
   firstRow: number;
   rows: number;
   importance: Float32Array | undefined;
 }
 
-async function* piecesOf(tensors: VariantTensor[], matrix: ImportanceMatrix | undefined): AsyncGenerator<Piece> {
+async function* slabsOf(tensors: VariantTensor[], matrix: ImportanceMatrix | undefined): AsyncGenerator<Slab> {
   for (const tensor of tensors) {
     const [columns = 1, rows = 1, matrices = 1, copies = 1] = tensor.shape;
     const all = tensor.type === tensor.source.type ? undefined : await matrix?.read(tensor);
@@ -48,7 +48,7 @@ async function* piecesOf(tensors: VariantTensor[], matrix: ImportanceMatrix | un
 
 async function convert(
   reader: ModelReader,
-  { tensor, firstRow, rows, importance }: Piece,
+  { tensor, firstRow, rows, importance }: Slab,
   threads: number,
 ): Promise<Buffer> {
   const { file, offset, type: from } = tensor.source;
@@ -79,8 +79,8 @@ export async function writeVariant(
   const progress = { label: "quantize", doneBytes: 0, totalBytes: sum(tensors.map(({ bytes }) => bytes)) };
   const concurrency = Math.min(threads, MAX_PIECES);
   await ModelReader.with(source.layout, async (reader) => {
-    const converted = Readable.from(piecesOf(tensors, importance))
-      .map((piece: Piece) => convert(reader, piece, Math.ceil(threads / concurrency)), { concurrency })
+    const converted = Readable.from(slabsOf(tensors, importance))
+      .map((slab: Slab) => convert(reader, slab, Math.ceil(threads / concurrency)), { concurrency })
       [Symbol.asyncIterator]();
     try {
       await writeGguf(path, metadata, tensors, async ({ bytes }, push) => {

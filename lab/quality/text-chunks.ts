@@ -21,12 +21,12 @@ export async function encodingOf(path: string): Promise<string> {
   }
 }
 
-/** A file's text in pieces of about 64 kB, with every line ending as \n. */
-export async function* textPieces(path: string, encoding: string): AsyncGenerator<string> {
+/** A file's text in chunks of about 64 kB, with every line ending as \n. */
+export async function* textChunks(path: string, encoding: string): AsyncGenerator<string> {
   let afterReturn = false;
-  for await (const piece of decoded(path, encoding)) {
-    if (!piece) continue;
-    yield piece.slice(afterReturn && piece.startsWith("\n") ? 1 : 0).replace(/\r\n?/g, "\n");
-    afterReturn = piece.endsWith("\r");
+  for await (const chunk of decoded(path, encoding)) {
+    if (!chunk) continue;
+    yield chunk.slice(afterReturn && chunk.startsWith("\n") ? 1 : 0).replace(/\r\n?/g, "\n");
+    afterReturn = chunk.endsWith("\r");
   }
 }
