@@ -7,6 +7,7 @@ import { conversionNeed, convertedFile, convertOnce } from "./converted.js";
 import { checkDiskSpace } from "./disk-space.js";
 import { folderCheckpoint } from "./import/checkpoint.js";
 import { type ConvertOptions, writeImport } from "./import/convert.js";
+import { warnOfGrowth } from "./import/growth.js";
 import { type ImportPlan, planImport } from "./import/plan.js";
 import { parseConversion } from "./import/weight-types.js";
 
@@ -32,6 +33,7 @@ export async function importFolder(
   options: ConvertOptions & { type?: string | undefined } = {},
 ): Promise<ImportPlan> {
   const plan = await planFolder(folder, options.type);
+  warnOfGrowth(plan);
   await checkDiskSpace([{ folder: dirname(output), bytes: plan.bytes, remedy: "change --output" }]);
   await writeImport(plan, output, options);
   return plan;
@@ -46,6 +48,7 @@ export async function adoptFolder(
   const commit = await folderFingerprint(folder);
   const plan = await planFolder(folder, type);
   const file = convertedFile(plan, folder, commit);
+  warnOfGrowth(plan);
   await checkDiskSpace([await conversionNeed(file)]);
   log.info(`${folder}: ${formatBytes(plan.bytes)} once converted`);
   await convertOnce(plan, file, options);

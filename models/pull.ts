@@ -10,6 +10,7 @@ import { formatHubName, type HubName } from "./hub/name.js";
 import { findRemoteModel, type RemoteModel, remoteSource } from "./hub/remote-model.js";
 import { hubCacheDir } from "./hub/settings.js";
 import type { ConvertOptions } from "./import/convert.js";
+import { warnOfGrowth } from "./import/growth.js";
 import { layoutFromParts } from "./read-layout.js";
 
 const ASK_ABOVE_BYTES = 20e9;
@@ -61,6 +62,7 @@ export async function pullModel(name: HubName, options: PullOptions = {}): Promi
   if (needs[0]?.bytes !== 0) {
     let bytes = 0;
     for (const file of weights) bytes += await missingBytes(listing, file);
+    if (plan) warnOfGrowth(plan);
     await checkDiskSpace([{ folder: hubCacheDir(), bytes, remedy: "set HF_HOME" }, ...needs]);
     await approve(formatHubName(name), bytes, needs[0]?.bytes ?? 0, options);
     await downloadWeights(model, bytes > 0 ? options : { signal: options.signal });

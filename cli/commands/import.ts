@@ -34,7 +34,7 @@ export function register(program: Command): void {
     .requiredOption("-o, --output <file>", "the GGUF to write")
     .option(
       "--type <type>",
-      "the type of the weights (default: q8_0; MLX weights keep their precision)",
+      "the type of the weights (default: q8_0; MLX and MXFP4 weights keep their precision)",
       flagValue(parseConversion),
     )
     .option("--json", "print the result as JSON")

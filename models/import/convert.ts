@@ -1,56 +1,58 @@
 import { availableParallelism } from "node:os";
 import { errnoOf, messageOf, TitanError } from "../../core/errors.js";
 import type { OnProgress } from "../../core/progress.js";
-import { addon } from "../../native/addon.js";
-import { tensorBytes } from "../gguf/ggml-types.js";
+import { ggmlType, tensorBytes } from "../gguf/ggml-types.js";
 import { writeGguf } from "../gguf/writer.js";
+import type { RowRun } from "./mapping.js";
 import type { ImportPlan, PlannedTensor } from "./plan.js";
-import type { RowRun } from "./tensor-map.js";
-import { readRows } from "./weights.js";
+import { asFloats, F32, floatsAs, rowsAs } from "./rows.js";
 
 /** Weights in one piece of work: at most 4 MB in and 4 MB out, whatever the size of the model. */
 const CHUNK_VALUES = 1 << 20;
 /** Pieces under way. Two more than the cores keeps them busy during reads and writes. */
 const WINDOW = Math.min(availableParallelism() + 2, 16);
 
-/** Rows 0, 1, 2, 3 of a head become 0, 2, 1, 3. */
-function interleave(data: Buffer, rows: number, headRows: number): Buffer {
-  const rowBytes = data.length / rows;
-  const result = Buffer.allocUnsafe(data.length);
-  for (let row = 0; row < rows; row++) {
-    const place = row % headRows;
-    const from = row - place + (place >> 1) + (place & 1) * (headRows / 2);
-    data.copy(result, row * rowBytes, from * rowBytes, (from + 1) * rowBytes);
+/** Cuts `data` into groups, and each group into as many pieces as `order` has, and puts the pieces in that order. */
+function reorder(data: Buffer, groups: number, order: readonly number[]): Buffer {
+  const pieceBytes = data.length / groups / order.length;
+  const result = Buffer.allocUnsafeSlow(data.length);
+  for (let piece = 0; piece < groups * order.length; piece++) {
+    const place = piece % order.length;
+    const from = piece - place + (order[place] as number);
+    data.copy(result, piece * pieceBytes, from * pieceBytes, (from + 1) * pieceBytes);
   }
   return result;
 }
 
-function* chunksOf({ runs, interleavedHead = 1 }: PlannedTensor): Generator<RowRun> {
-  for (const { weight, firstRow, rows } of runs) {
-    const step = Math.max(1, Math.floor(CHUNK_VALUES / weight.columns / interleavedHead)) * interleavedHead;
+function* chunksOf({ runs, rowOrder, edit }: PlannedTensor): Generator<RowRun> {
+  const group = rowOrder?.length ?? 1;
+  for (const run of runs) {
+    const { weight, firstRow, rows, stride = 1 } = run;
+    const step = edit ? rows : Math.max(1, Math.floor(CHUNK_VALUES / weight.columns / group)) * group;
     for (let done = 0; done < rows; done += step) {
-      yield { weight, firstRow: firstRow + done, rows: Math.min(step, rows - done) };
+      yield { ...run, firstRow: firstRow + done * stride, rows: Math.min(step, rows - done) };
     }
   }
 }
 
-async function convertChunk(
-  { type, interleavedHead }: PlannedTensor,
-  { weight, firstRow, rows }: RowRun,
-): Promise<Buffer> {
-  try {
-    const data = await addon().quantize(await readRows(weight, firstRow, rows), type);
-    return interleavedHead ? interleave(data, rows, interleavedHead) : data;
-  } catch (error) {
-    if (errnoOf(error) !== "data_loss" || error instanceof TitanError) throw error;
-    throw new TitanError(
-      "invalid_input",
-      `cannot convert ${weight.name} of ${weight.values.file.path}: ${messageOf(error)}`,
-      {
-        hint: "If the value is nan or inf, the file is damaged: fetch it again. Otherwise choose the type bf16.",
-      },
-    );
-  }
+async function convertChunk(tensor: PlannedTensor, chunk: RowRun): Promise<Buffer> {
+  const { type, shape, rowOrder, columnOrder, edit } = tensor;
+  // Whole blocks can move once they are quantised, which keeps MLX's codes as they are. All else is done in f32.
+  const splitsBlocks = columnOrder && (chunk.weight.columns / columnOrder.length) % ggmlType(type).blockValues !== 0;
+  const needsFloats = edit || splitsBlocks;
+  let data = await rowsAs(chunk, needsFloats ? F32 : type);
+  if (rowOrder) data = reorder(data, chunk.rows / rowOrder.length, rowOrder);
+  if (columnOrder) data = reorder(data, chunk.rows, columnOrder);
+  if (!needsFloats) return data;
+  return floatsAs(edit ? edit(asFloats(data)) : asFloats(data), shape[0] as number, type);
+}
+
+function explain(error: unknown, { weight }: RowRun): never {
+  if (errnoOf(error) !== "data_loss" || error instanceof TitanError) throw error;
+  const message = `cannot convert ${weight.name} of ${weight.values.file.path}: ${messageOf(error)}`;
+  throw new TitanError("invalid_input", message, {
+    hint: "If the value is nan or inf, the file is damaged: fetch it again. Otherwise choose the type bf16.",
+  });
 }
 
 /** The bytes of all the tensors in order, converted several chunks ahead. */
@@ -58,10 +60,13 @@ async function* convertAll(tensors: PlannedTensor[]): AsyncGenerator<Buffer, voi
   const pending: Promise<Buffer>[] = [];
   for (const tensor of tensors) {
     for (const chunk of chunksOf(tensor)) {
-      const converting = convertChunk(tensor, chunk);
+      const converting = convertChunk(tensor, chunk).catch((error: unknown) => explain(error, chunk));
       // A failure is raised when its turn comes.
       converting.catch(() => {});
-      if (pending.push(converting) >= WINDOW) yield await (pending.shift() as Promise<Buffer>);
+      pending.push(converting);
+      // A run that is edited comes whole, and may be a whole expert, so few of those are under way.
+      const window = chunk.rows * chunk.weight.columns > 2 * CHUNK_VALUES ? 2 : WINDOW;
+      while (pending.length >= window) yield await (pending.shift() as Promise<Buffer>);
     }
   }
   for (const converting of pending) yield await converting;

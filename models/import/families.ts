@@ -1,68 +1,19 @@
-/** How a family's checkpoints differ, and what llama.cpp's graph for it takes for granted. */
-export interface Family {
-  /** The `model_type` of config.json. */
-  modelType: string;
-  title: string;
-  architecture: string;
-  /** Whether the graph rescales the top k weights to sum to 1; config.json must agree, where it has a say. */
-  normalizesTopK?: boolean;
-  /** Whether the graph rotates neighbouring values, where the checkpoint pairs the two halves of a head. */
-  interleavesRope?: boolean;
-  /** The span of the norms on queries and keys. */
-  queryKeyNorm?: "head" | "row";
-  hasSharedExpert?: boolean;
-  /** Whether the graph can use the embedding as its output matrix. */
-  canTieOutput?: boolean;
-  hasOutputBias?: boolean;
-  /** Whether the graph takes the query heads to add up to the model's width. */
-  hasSquareAttention?: boolean;
-  /** What transformers assumes where config.json is silent. */
-  defaults: { ropeTheta: number; normEpsilon: number };
-}
+import { type Checkpoint, cannotImport } from "./checkpoint.js";
+import type { ConfigJson } from "./config.js";
+import { GLM_5_NEXT } from "./families/glm5-next.js";
+import { GPT_OSS } from "./families/gpt-oss.js";
+import { PLAIN_FAMILIES } from "./families/plain.js";
+import { QWEN_4_EXP } from "./families/qwen4-exp.js";
+import { QWEN_35_MOE } from "./families/qwen35-moe.js";
+import type { Family } from "./family.js";
 
-export const FAMILIES: readonly Family[] = [
-  {
-    modelType: "olmoe",
-    title: "OLMoE",
-    architecture: "olmoe",
-    normalizesTopK: false,
-    queryKeyNorm: "row",
-    hasSquareAttention: true,
-    defaults: { ropeTheta: 1e4, normEpsilon: 1e-5 },
-  },
-  {
-    modelType: "qwen3_moe",
-    title: "Qwen3-MoE",
-    architecture: "qwen3moe",
-    normalizesTopK: true,
-    queryKeyNorm: "head",
-    canTieOutput: true,
-    defaults: { ropeTheta: 1e4, normEpsilon: 1e-6 },
-  },
-  {
-    modelType: "qwen2_moe",
-    title: "Qwen2-MoE",
-    architecture: "qwen2moe",
-    normalizesTopK: false,
-    hasSharedExpert: true,
-    hasSquareAttention: true,
-    defaults: { ropeTheta: 1e4, normEpsilon: 1e-6 },
-  },
-  {
-    modelType: "granitemoe",
-    title: "Granite-MoE",
-    architecture: "granitemoe",
-    interleavesRope: true,
-    canTieOutput: true,
-    hasOutputBias: true,
-    defaults: { ropeTheta: 1e4, normEpsilon: 1e-6 },
-  },
-  {
-    modelType: "mixtral",
-    title: "Mixtral",
-    architecture: "llama",
-    interleavesRope: true,
-    canTieOutput: true,
-    defaults: { ropeTheta: 1e6, normEpsilon: 1e-5 },
-  },
-];
+const FAMILIES: readonly Family[] = [...PLAIN_FAMILIES, QWEN_35_MOE, QWEN_4_EXP, GPT_OSS, GLM_5_NEXT];
+
+export function familyOf(checkpoint: Checkpoint, json: ConfigJson): Family {
+  const type = typeof json.model_type === "string" ? json.model_type : "unknown";
+  // The type ends in _text where a model was saved without its image encoder.
+  const family = FAMILIES.find(({ modelType }) => modelType === type.replace(/_text$/, ""));
+  if (family) return family;
+  const titles = FAMILIES.map(({ title }) => title).join(", ");
+  throw cannotImport(checkpoint, `its family is ${JSON.stringify(type.slice(0, 64))}, and Titan imports ${titles}`);
+}

@@ -4,14 +4,14 @@ import { damaged, truncated } from "../gguf/faults.js";
 import type { ByteSource } from "../gguf/source.js";
 import { type Checkpoint, checkShape, missingFile, parseJson, readJson, refuseLfsPointer } from "./checkpoint.js";
 
-/** A header takes about 130 bytes a tensor, and the largest checkpoints have 40,000 in all. */
+/** A header takes about 130 bytes a tensor, and the largest checkpoints have 80,000 in all. */
 const MAX_HEADER_BYTES = 32 * MiB;
 /** Enough for most headers, so that a remote one takes one request. */
 const FIRST_READ_BYTES = MiB / 4;
 const PARALLEL_READS = 8;
 
 const SHARD = /^(.*)-(\d+)-of-(\d+)\.safetensors$/;
-const DTYPE_BYTES = new Map(Object.entries({ F32: 4, F16: 2, BF16: 2, U32: 4 }));
+const DTYPE_BYTES = new Map(Object.entries({ F32: 4, F16: 2, BF16: 2, F8_E4M3: 1, U8: 1, U32: 4, I64: 8 }));
 
 export interface SourceTensor {
   file: ByteSource;

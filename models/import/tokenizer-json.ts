@@ -43,15 +43,30 @@ const TokenizerJson = z.object({
 });
 type TokenizerJson = z.infer<typeof TokenizerJson>;
 
-const splitPattern = (digits: string): string =>
-  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+const BEFORE_WORD = String.raw`[^\r\n\p{L}\p{N}]?`;
+const SPACES = String.raw`\s*[\r\n]+|\s+(?!\S)|\s+`;
+const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`;
+const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
+const CASED_WORD = `${BEFORE_WORD}${UPPER}*${LOWER}+${CONTRACTION}?|${BEFORE_WORD}${UPPER}+${LOWER}*${CONTRACTION}?`;
 
 /** llama.cpp knows pre-tokenizers by name. These are the names for the ways in which the families split text. */
 const PRE_TOKENIZERS = new Map([
   ["words", "gpt-2"],
   ["digits, words", "starcoder"],
-  [splitPattern(String.raw`\p{N}`), "qwen2"],
-  [splitPattern(String.raw`\p{N}{1,3}`), "dbrx"],
+  [String.raw`${CONTRACTION}|${BEFORE_WORD}\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|${SPACES}`, "qwen2"],
+  [String.raw`${CONTRACTION}|${BEFORE_WORD}[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|${SPACES}`, "qwen35"],
+  [String.raw`${CONTRACTION}|${BEFORE_WORD}\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|${SPACES}`, "dbrx"],
+  [String.raw`${CASED_WORD}|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|${SPACES}`, "gpt-4o"],
+]);
+
+/**
+ * The names for tokenizers that look a whole word up before they merge (`ignore_merges`). gpt-oss's has no other name:
+ * its merges were derived from its vocabulary, so they lead to the same words.
+ */
+const WHOLE_WORD_NAMES = new Map([
+  ["dbrx", "llama-bpe"],
+  ["gpt-4o", "gpt-4o"],
 ]);
 
 function describeSplit(step: Step): string[] {
@@ -66,7 +81,7 @@ function byteLevelKeys(
 ): Vocabulary["keys"] {
   const split = pre_tokenizer.flatMap(describeSplit).join(", ");
   const named = PRE_TOKENIZERS.get(split);
-  const name = model.ignore_merges ? named === "dbrx" && "llama-bpe" : named;
+  const name = model.ignore_merges ? WHOLE_WORD_NAMES.get(named ?? "") : named;
   if (!name || !pre_tokenizer.some(({ type }) => type === "ByteLevel")) {
     throw cannotImport(
       checkpoint,

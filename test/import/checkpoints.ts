@@ -64,3 +64,8 @@ export async function imported(folder, type?) {
   const keys = Object.entries(metadata).map(([key, { value }]) => [key, value]);
   return { path, plan, file, keys: Object.fromEntries(keys), tensors: Object.fromEntries(withData) };
 }
+
+/** The values of an f32 tensor. */
+export const floats = ({ data }) => Array.from({ length: data.length / 4 }, (_, i) => data.readFloatLE(4 * i));
+
+export const largestGap = (a, b) => a.reduce((most, value, i) => Math.max(most, Math.abs(value - b[i])), 0);

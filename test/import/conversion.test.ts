@@ -2,17 +2,17 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { ggmlType } from "../../models/gguf/ggml-types.js";
+import { growthWarning } from "../../models/import/growth.js";
 import { IMPORT_TYPES } from "../../models/import/weight-types.js";
+import { planFolder } from "../../models/import-folder.js";
 import { peekLayout } from "../../models/peek.js";
 import { titan } from "../support/cli.js";
 import { scratchDir } from "../support/scratch.js";
-import { copyOf, editJson, editWeights, fixture, imported, readJson } from "./checkpoints.js";
+import { copyOf, editJson, editWeights, fixture, floats, imported, largestGap, readJson } from "./checkpoints.js";
 import { OLMOE_7B, QWEN3_30B, writeFullSize } from "./full-size.js";
 
 const typesOf = (tensors) =>
   Object.fromEntries(Object.values<{ name; type }>(tensors).map(({ name, type }) => [name, ggmlType(type).name]));
-
-const floats = ({ data }) => Array.from({ length: data.length / 4 }, (_, i) => data.readFloatLE(4 * i));
 
 function half(bits) {
   const [exponent, fraction] = [(bits >> 10) & 31, bits & 1023];
@@ -30,8 +30,6 @@ function decodeAffine({ type, data }) {
   });
 }
 
-const largestGap = (a, b) => a.reduce((most, value, i) => Math.max(most, Math.abs(value - b[i])), 0);
-
 describe("MLX weights", () => {
   test("get a type for each tensor, and routers stay f32", async () => {
     expect(typesOf((await imported(fixture("qwen2-moe-mlx-mixed"))).tensors)).toMatchObject({
@@ -46,15 +44,19 @@ describe("MLX weights", () => {
     });
   });
 
-  test.each(["olmoe-mlx-4bit", "qwen3-moe-mlx-4bit", "qwen2-moe-mlx-mixed", "mixtral-mlx-mixed"])(
-    "of up to 5 bits keep their exact values in %s",
-    async (name) => {
-      const [kept, plain] = [(await imported(fixture(name))).tensors, (await imported(fixture(name), "f32")).tensors];
-      const affine = Object.entries(typesOf(kept)).filter(([, type]) => type === "q4_1" || type === "q5_1");
-      expect(affine.filter(([tensor]) => tensor.includes("_exps")).length).toBeGreaterThanOrEqual(3);
-      for (const [tensor] of affine) expect(largestGap(decodeAffine(kept[tensor]), floats(plain[tensor]))).toBe(0);
-    },
-  );
+  test.each([
+    "olmoe-mlx-4bit",
+    "qwen3-moe-mlx-4bit",
+    "qwen2-moe-mlx-mixed",
+    "mixtral-mlx-mixed",
+    "qwen3_5-moe-mlx-4bit",
+    "glm5-next-mlx-4bit",
+  ])("of up to 5 bits keep their exact values in %s", async (name) => {
+    const [kept, plain] = [(await imported(fixture(name))).tensors, (await imported(fixture(name), "f32")).tensors];
+    const affine = Object.entries(typesOf(kept)).filter(([, type]) => type === "q4_1" || type === "q5_1");
+    expect(affine.filter(([tensor]) => tensor.includes("_exps")).length).toBeGreaterThanOrEqual(3);
+    for (const [tensor] of affine) expect(largestGap(decodeAffine(kept[tensor]), floats(plain[tensor]))).toBe(0);
+  });
 
   test("with bf16 scales too small for f16 are off by less than 5e-7", async () => {
     const folder = copyOf("olmoe-mlx-4bit");
@@ -81,6 +83,51 @@ describe("MLX weights", () => {
     expect(layout.layers).toHaveLength(layers);
     expect(layout.layers.at(-1).parts.map(({ type }) => ggmlType(type).name)).toEqual(["q4_1", "q4_1", "q4_1"]);
   });
+});
+
+test.each([
+  ["gpt-oss-mxfp4", "mxfp4", "q8_0"],
+  ["gpt-oss-mlx-mxfp4", "mlx", "q4_1"],
+])("the experts of %s stay MXFP4", async (name, conversion, others) => {
+  const { plan, tensors } = await imported(fixture(name));
+  expect(plan.conversion).toBe(conversion);
+  expect(typesOf(tensors)).toMatchObject({
+    "blk.1.ffn_up_exps.weight": "mxfp4",
+    "blk.1.ffn_down_exps.weight": "mxfp4",
+    "blk.1.attn_q.weight": others,
+  });
+});
+
+test("FP8 blocks that overhang a matrix's edges scale the right weights", async () => {
+  const folder = copyOf("glm5-next-fp8");
+  const up = async () => floats((await imported(folder, "f32")).tensors["blk.0.ffn_up.weight"]);
+  const [source, scales] = ["model.language_model.layers.0.mlp.up_proj.weight", [1, 2, 3, 4, 5, 6]];
+  // A matrix of 64 by 64 has 3 by 2 blocks of 24 by 48. The other matrices get as many of their scales as they need.
+  editJson(join(folder, "config.json"), (json) =>
+    Object.assign(json.quantization_config, { weight_block_size: [24, 48] }),
+  );
+  editWeights(folder, (header, bytesOf) => {
+    for (const name of Object.keys(header).filter((key) => key.endsWith("_scale_inv"))) {
+      const [rows, columns] = header[name.replace("_scale_inv", "")].shape;
+      const [shape, [start]] = [[Math.ceil(rows / 24), Math.ceil(columns / 48)], header[name].data_offsets];
+      Object.assign(header[name], { shape, data_offsets: [start, start + 4 * shape[0] * shape[1]] });
+    }
+    bytesOf(source).fill(0xbc); // -1.5
+    bytesOf(`${source}_scale_inv`).set(new Uint8Array(Float32Array.from(scales).buffer));
+  });
+  const blockOf = (at) => 2 * Math.floor(at / 64 / 24) + Math.floor((at % 64) / 48);
+  expect(await up()).toEqual(Array.from({ length: 64 * 64 }, (_, at) => -1.5 * scales[blockOf(at)]));
+});
+
+test("an import that would grow the weights says by how much", async () => {
+  const warningAt = async (bits, type?) => {
+    const folder = scratchDir();
+    writeFullSize(folder, OLMOE_7B, { bits, layers: 1 });
+    return growthWarning(await planFolder(folder, type));
+  };
+  expect(await warningAt(2)).toMatch(/by 100%, from 195 MB to 391 MB\. A GGUF .* would be smaller/);
+  expect(await warningAt(4)).toMatch(/by 11%/);
+  expect([await warningAt(8), await warningAt(2, "q2_k")]).toEqual([undefined, undefined]);
 });
 
 test("every type applies to the experts, and leaves routers and norms f32", async () => {

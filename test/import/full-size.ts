@@ -68,7 +68,11 @@ function grownTokenizer(name, size) {
 }
 
 /** Writes a checkpoint of a published model's size whose weights are zeros that take no disk. Returns their bytes. */
-export function writeFullSize(folder, model, { mlx = true, layers = model.config.num_hidden_layers } = {}) {
+export function writeFullSize(
+  folder,
+  model,
+  { mlx = true, bits: usualBits = 4, layers = model.config.num_hidden_layers } = {},
+) {
   const config = { ...model.config, num_hidden_layers: layers };
   if (!mlx) Object.assign(config, { quantization: undefined, quantization_config: undefined });
   const header = {};
@@ -83,7 +87,7 @@ export function writeFullSize(folder, model, { mlx = true, layers = model.config
       add(`${name}.weight`, "BF16", shape);
       continue;
     }
-    const bits = config.model_type === "qwen3_moe" && name.endsWith(".gate") ? 8 : 4;
+    const bits = config.model_type === "qwen3_moe" && name.endsWith(".gate") ? 8 : usualBits;
     add(`${name}.weight`, "U32", shape.with(-1, (shape.at(-1) * bits) / 32));
     for (const part of ["scales", "biases"]) add(`${name}.${part}`, "BF16", shape.with(-1, shape.at(-1) / 64));
   }

@@ -59,17 +59,20 @@ describe("a name", () => {
 });
 
 describe("safetensors", () => {
-  test.each(["olmoe", "qwen3-moe-mlx-4bit"])("of %s become what an import of the folder gives", async (name) => {
-    hub.publish(`acme/${name}`, { ...filesIn(fixture(name)), "pytorch_model.bin": "unwanted" });
-    const planned = await peekLayout(`acme/${name}`);
-    expect(hub.downloads()).toEqual([]);
-    const path = await resolveModel(`acme/${name}`);
-    expect(holds(path, (await imported(fixture(name))).file)).toBe(true);
-    expect(await readLayout(path)).toEqual(planned);
-    expect(hub.requests.filter((request) => /\.bin$|expected/.test(request.path))).toEqual([]);
-    hub.requests.length = 0;
-    expect([await resolveModel(`acme/${name}`), hub.requests]).toEqual([path, []]);
-  });
+  test.each(["olmoe", "qwen3-moe-mlx-4bit", "qwen4-exp"])(
+    "of %s become what an import of the folder gives",
+    async (name) => {
+      hub.publish(`acme/${name}`, { ...filesIn(fixture(name)), "pytorch_model.bin": "unwanted" });
+      const planned = await peekLayout(`acme/${name}`);
+      expect(hub.downloads()).toEqual([]);
+      const path = await resolveModel(`acme/${name}`);
+      expect(holds(path, (await imported(fixture(name))).file)).toBe(true);
+      expect(await readLayout(path)).toEqual(planned);
+      expect(hub.requests.filter((request) => /\.bin$|expected/.test(request.path))).toEqual([]);
+      hub.requests.length = 0;
+      expect([await resolveModel(`acme/${name}`), hub.requests]).toEqual([path, []]);
+    },
+  );
 
   test("are pulled and imported by titan run", async () => {
     hub.publish("acme/olmoe-4bit", filesIn(fixture("olmoe-mlx-4bit")));
@@ -77,6 +80,7 @@ describe("safetensors", () => {
     const flags = ["-p", texts[0].text, "--raw", "-n", 1, "--temp", 0, "--backend", "cpu", "--threads", 1, "--json"];
     const { code, stdout, stderr } = await titan(["run", "acme/olmoe-4bit", ...flags]);
     expect(code, stderr).toBe(0);
+    expect(stderr).toMatch(/grows its weights by 11%.* A GGUF .* would be smaller.* to download/s);
     const { ids, logits } = prompts.at(-1);
     expect(JSON.parse(stdout)).toMatchObject({
       prompt_tokens: ids.length,
