@@ -1,4 +1,4 @@
-// Titan beside llama.cpp: `npm run compare -- --help`, and docs/comparison.md.
+// Titan beside llama.cpp: `npm run compare -- --help`, and benchmarks/README.md.
 import { join } from "node:path";
 import { Command } from "commander";
 import { integerIn } from "../../cli/parsers.js";
@@ -11,8 +11,11 @@ import { hasGpu, siteOf } from "./sites.js";
 import { readRows, record, summaryTable, writeRows } from "./table.js";
 import { TRIALS } from "./trials.js";
 
-const recordInDocs = (rows) =>
-  record(join(packageRoot, "docs", "comparison.md"), join(packageRoot, "benchmarks", "comparison.json"), rows);
+const DOCS = {
+  page: join(packageRoot, "benchmarks", "README.md"),
+  readme: join(packageRoot, "README.md"),
+  results: join(packageRoot, "benchmarks", "comparison.json"),
+};
 const kindOf = (id) => id.split("-")[0];
 
 function chooseRows(words, { tiny }) {
@@ -50,7 +53,7 @@ async function runTrial(trial, ids, lab, flags) {
 }
 
 async function compare(words, given) {
-  if (given.merge) return recordInDocs(readRows(given.merge));
+  if (given.merge) return record(DOCS, readRows(given.merge));
   const flags = { ...given, quick: given.quick || given.tiny };
   const chosen = chooseRows(words, flags);
   peerCommand();
@@ -63,7 +66,7 @@ async function compare(words, given) {
       const fresh = await runTrial(trial, ids, lab, flags);
       Object.assign(rows, fresh);
       if (flags.out) await writeRows(flags.out, rows);
-      else if (!flags.quick) await recordInDocs(fresh);
+      else if (!flags.quick) await record(DOCS, fresh);
     } catch (error) {
       say(`${ids.join(", ")} failed: ${error.message}`);
       process.exitCode = 1;
@@ -75,7 +78,7 @@ async function compare(words, given) {
 }
 
 const program = new Command("npm run compare --")
-  .description("measure Titan beside llama.cpp, and rewrite those rows of docs/comparison.md")
+  .description("measure Titan beside llama.cpp, and rewrite those rows of benchmarks/README.md and README.md")
   .argument("[rows...]", `cpu, wide, gpu, or any of ${Object.keys(ROWS).join(", ")} (default: all that can run)`)
   .option("--rounds <n>", "rounds of each row (default: 2 to 7, by the row)", integerIn(1, 50))
   .option("--quick", "for tuning: less work, no memory holder in the cpu rows, and the docs stay as they are")

@@ -1,14 +1,25 @@
 // Results are `{version, rows}`. A row is `{hardware, setup, placement, arms}`, where `arms` has each arm's figures by
-// round. Ratios and verdicts are worked out from those whenever the table is written.
-
+// round. Ratios are worked out from those whenever a table is written.
 import { existsSync, readFileSync } from "node:fs";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { median } from "../../core/statistics.js";
 import { spread } from "../support/rounds.js";
-import { FIGURES, ROWS } from "./rows.js";
+import { armsOf, FIGURES, ROWS } from "./rows.js";
 
 const VERSION = 1;
 const [BEGIN, END] = ["<!-- results: begin -->", "<!-- results: end -->"];
+
+/** The rows of the README's table, named for a reader who has not seen the method. */
+const HEADLINES = {
+  "cpu-auto": "CPU; only the nodes together hold the model",
+  "cpu-edits": "the same on code edits, with speculation",
+  "cpu-striped": "the same with experts on workers, against RPC doing that too",
+  "wide-half": "CPU; a 10 GB model, and the nodes together hold half",
+  "gpu-auto": "GPU; only the nodes together hold the model",
+  "gpu-striped": "the same with experts on workers, against RPC doing that too",
+  "gpu-resident": "one GPU that holds the model",
+  "gpu-layer": "the same, forced through Titan's expert cache",
+};
 
 export function readRows(path) {
   const { version, rows } = JSON.parse(readFileSync(path, "utf8"));
@@ -24,62 +35,80 @@ export function writeRows(path, rows) {
 
 const short = (value) => String(value >= 1000 ? Math.round(value) : Number(value.toPrecision(3)));
 
-/** Aligned as the formatter would align it. */
 function table(head, body) {
-  const widths = head.map((_, at) => Math.max(3, ...[head, ...body].map((cells) => cells[at].length)));
-  const line = (cells) => `| ${cells.map((cell, at) => cell.padEnd(widths[at])).join(" | ")} |`;
-  return [head, widths.map((width) => "-".repeat(width)), ...body].map(line).join("\n");
+  return [head, head.map(() => "---"), ...body].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
 }
 
-function judge(row, { arms }, figure, { times, moreMs }) {
+/** The time of a layer only restates the rate of decoding, so it stands in the one row that is about it. */
+const figuresOf = (id, { arms }) =>
+  Object.keys(arms[ROWS[id].titan]).filter((figure) => figure !== "layer" || id === "gpu-layer");
+
+/** A speed-up. If the rounds disagree on which arm is faster, their median would claim too much. */
+function describeRatios(ratios) {
+  const even = Math.min(...ratios) <= 1 && Math.max(...ratios) >= 1;
+  return spread(ratios).replace(/^\S+/, even ? "about even" : "$&x");
+}
+
+/** Sets Titan against the arm that is best at this figure, round by round. */
+function compare(id, { arms }, figure) {
   const { unit, rate } = FIGURES[figure];
+  const [titan, ...others] = armsOf(ROWS[id]);
   const merit = (name) => median(arms[name][figure]) * (rate ? 1 : -1);
-  const [best] = row.against.filter((name) => name in arms).sort((a, b) => merit(b) - merit(a));
-  const [own, other] = [arms[row.titan][figure], arms[best][figure]];
-  const compare = times ? (a, b) => (rate ? a / b : b / a) : (a, b) => a - b;
-  const results = own.map((value, round) => compare(value, other[round]));
-  const met = times ? median(results) >= times : median(results) <= moreMs;
-  return [
-    `${figure}, ${unit}`,
-    short(median(own)),
-    `${short(median(other))}: ${best}`,
-    spread(results, times ? 2 : 3).replace(" ", times ? "x " : " more "),
-    ...(times || moreMs ? [times ? `${times}x` : `${moreMs} more`, met ? "yes" : "**no**"] : ["none", ""]),
-  ];
+  const [best] = others.filter((name) => name in arms).sort((a, b) => merit(b) - merit(a));
+  const pairs = arms[titan][figure].map((own, round) => [own, arms[best][figure][round]]);
+  const differences = pairs.map(([own, other]) => own - other);
+  // Times in ms are overheads on a fixed cost, so their difference says more than their ratio.
+  const result =
+    unit === "ms"
+      ? spread(differences, 3).replace(" ", " more ")
+      : describeRatios(pairs.map(([own, other]) => (rate ? own / other : other / own)));
+  return { own: median(arms[titan][figure]), other: median(arms[best][figure]), best, result };
 }
 
+/** Every figure that each row has measured. */
 export function summaryTable(rows, ids = Object.keys(ROWS)) {
   const body = ids.flatMap((id) => {
-    if (!rows[id]) return [[`\`${id}\``, "not run", "", "", "", "", ""]];
-    return Object.entries(ROWS[id].targets).map(([figure, target]) => [
-      `\`${id}\``,
-      ...judge(ROWS[id], rows[id], figure, target),
-    ]);
+    if (!rows[id]) return [[`\`${id}\``, "not run", "", "", ""]];
+    return figuresOf(id, rows[id]).map((figure) => {
+      const { own, other, best, result } = compare(id, rows[id], figure);
+      return [`\`${id}\``, `${figure}, ${FIGURES[figure].unit}`, short(own), `${short(other)}: ${best}`, result];
+    });
   });
-  return table(["Row", "Figure", "Titan", "Against", "Result", "Target", "Met"], body);
+  return table(["Row", "Figure", "Titan", "Against", "Result"], body);
 }
 
-function section(id, { hardware, setup, placement, arms }) {
-  const { what, titan, targets } = ROWS[id];
-  const figures = Object.keys(arms[titan]).filter((figure) => figure !== "layer" || figure in targets);
+export function headlineTable(rows) {
+  const cell = (id, figure) =>
+    rows[id] && figuresOf(id, rows[id]).includes(figure) ? compare(id, rows[id], figure).result : "not measured";
+  const body = Object.entries(HEADLINES).map(([id, label]) => [label, cell(id, "prefill"), cell(id, "decode")]);
+  return table(["Set-up", "Prefill", "Decode"], body);
+}
+
+function section(id, row) {
+  const { hardware, setup, placement, arms } = row;
+  const figures = figuresOf(id, row);
   const range = (values) => `${short(median(values))} (${short(Math.min(...values))} to ${short(Math.max(...values))})`;
   const body = Object.entries(arms).map(([name, arm]) => [name, ...figures.map((figure) => range(arm[figure]))]);
   return [
-    `### \`${id}\`: ${what}`,
+    `#### \`${id}\`: ${ROWS[id].what}`,
     [`${hardware}.`, setup, ...(placement ? [`Titan's placement: ${placement}.`] : [])].join("\n"),
     table(["Arm", ...figures.map((figure) => `${figure}, ${FIGURES[figure].unit}`)], body),
   ].join("\n\n");
 }
 
-/** Lays `fresh` over the stored rows, and rewrites the page between its markers. */
-export async function record(pagePath, resultsPath, fresh) {
-  const page = readFileSync(pagePath, "utf8");
+function withResults(path, parts) {
+  const page = readFileSync(path, "utf8");
   const [begin, end] = [page.indexOf(BEGIN), page.indexOf(END)];
-  if (begin < 0 || end < begin) throw new Error(`${pagePath} lacks the lines ${BEGIN} and ${END}`);
-  const all = { ...(existsSync(resultsPath) && readRows(resultsPath)), ...fresh };
+  if (begin < 0 || end < begin) throw new Error(`${path} lacks the lines ${BEGIN} and ${END}`);
+  return page.slice(0, begin) + [BEGIN, ...parts, ""].join("\n\n") + page.slice(end);
+}
+
+/** Lays `fresh` over the stored `results`, and rewrites the full `page` and the `readme` between their markers. */
+export async function record({ page, readme, results }, fresh) {
+  const all = { ...(existsSync(results) && readRows(results)), ...fresh };
   const ids = Object.keys(ROWS).filter((id) => id in all);
-  await writeRows(resultsPath, Object.fromEntries(ids.map((id) => [id, all[id]])));
-  const rows = readRows(resultsPath);
-  const parts = [BEGIN, summaryTable(rows), ...ids.map((id) => section(id, rows[id])), ""];
-  await writeFileAtomic(pagePath, page.slice(0, begin) + parts.join("\n\n") + page.slice(end));
+  await writeRows(results, Object.fromEntries(ids.map((id) => [id, all[id]])));
+  const rows = readRows(results);
+  await writeFileAtomic(page, withResults(page, [summaryTable(rows), ...ids.map((id) => section(id, rows[id]))]));
+  await writeFileAtomic(readme, withResults(readme, [headlineTable(rows)]));
 }

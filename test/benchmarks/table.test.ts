@@ -1,11 +1,11 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { ARM } from "../../benchmarks/compare/rows.js";
-import { readRows, record, summaryTable, writeRows } from "../../benchmarks/compare/table.js";
+import { headlineTable, readRows, record, summaryTable, writeRows } from "../../benchmarks/compare/table.js";
+import { packageRoot } from "../../core/paths.js";
 import { scratchDir } from "../support/scratch.js";
 
-const unpadded = (text) => text.replace(/ +/g, " ");
 const row = (arms) => ({ hardware: "A machine", setup: "A set-up.", placement: "stages", arms });
 const pooled = (decode) =>
   row({
@@ -15,43 +15,68 @@ const pooled = (decode) =>
   });
 const START = row({ [ARM.auto]: { "first token": [2] }, [ARM.layers]: { "first token": [7] } });
 
-function files(page = "Before\n<!-- results: begin -->\nold\n<!-- results: end -->\nAfter\n") {
+function files(text = "Before\n<!-- results: begin -->\nold\n<!-- results: end -->\nAfter\n") {
   const folder = scratchDir();
-  writeFileSync(join(folder, "page.md"), page);
-  return ["page.md", "results.json", "other.json"].map((name) => join(folder, name));
+  const [page, readme, results] = ["page.md", "readme.md", "results.json"].map((name) => join(folder, name));
+  for (const path of [page, readme]) writeFileSync(path, text);
+  return { page, readme, results };
 }
 
-test("each figure is judged round by round against the arm that is best at it", () => {
-  const table = unpadded(summaryTable({ "cpu-auto": pooled([20, 22, 20]) }));
-  expect(table).toContain("| decode, tok/s | 20 | 20: RPC by layers | 1.10x (0.50 to 2.00) | 1x | yes |");
-  expect(table).toContain("| 120 | 100: llama.cpp on one node | 1.20x (1.20 to 1.20) | 1.3x | **no** |");
+test("each figure is set, round by round, against the arm that is best at it", () => {
+  const table = summaryTable({ "cpu-auto": pooled([20, 22, 60]) });
+  expect(table).toContain("| decode, tok/s | 22 | 20: RPC by layers | 1.50x (1.10 to 2.00) |");
+  expect(table).toContain("| 120 | 100: llama.cpp on one node | 1.20x (1.20 to 1.20) |");
   expect(table).toContain("| `gpu-auto` | not run |");
+});
+
+test("rounds that disagree on the winner are called even, whatever their median", () => {
+  expect(summaryTable({ "cpu-auto": pooled([20, 22, 20]) })).toContain("| about even (0.50 to 2.00) |");
+});
+
+test("the README's table shows a loss, and says which cells were not measured", () => {
+  const table = headlineTable({
+    "wide-half": row({ [ARM.auto]: { prefill: [4], decode: [3] }, [ARM.layers]: { prefill: [5], decode: [1] } }),
+    "cpu-edits": row({ [ARM.speculating]: { decode: [3] }, [ARM.layers]: { decode: [2] } }),
+  });
+  expect(table).toContain("hold half | 0.80x (0.80 to 0.80) | 3.00x (3.00 to 3.00) |");
+  expect(table).toContain("with speculation | not measured | 1.50x (1.50 to 1.50) |");
 });
 
 test("a time is better when it is lower", () => {
   const call = row({ [ARM.remote]: { p50: [1.3], p99: [3] }, [ARM.echo]: { p50: [1.1], p99: [2] } });
-  const table = unpadded(summaryTable({ "wide-start": START, "cpu-call": call }));
-  expect(table).toContain("| 3.50x (3.50 to 3.50) | 3x | yes |");
-  expect(table).toContain("| 0.200 more (0.200 to 0.200) | 0.15 more | **no** |");
-  expect(table).toContain("| 1.000 more (1.000 to 1.000) | none | |");
+  const table = summaryTable({ "wide-start": START, "cpu-call": call });
+  expect(table).toContain("| 3.50x (3.50 to 3.50) |");
+  expect(table).toContain("| 0.200 more (0.200 to 0.200) |");
+  expect(table).toContain("| 1.000 more (1.000 to 1.000) |");
 });
 
 test("rows from another machine replace their own, and the other rows and the text stay", async () => {
-  const [page, results, other] = files();
-  await record(page, results, { "cpu-auto": pooled([1, 2, 4]), "wide-start": START });
+  const docs = files();
+  const other = files().results;
+  await record(docs, { "cpu-auto": pooled([1, 2, 4]), "wide-start": START });
   await writeRows(other, { "cpu-auto": pooled([30, 60, 120]) });
-  await record(page, results, readRows(other));
-  expect(readRows(results)).toEqual({ "cpu-auto": pooled([30, 60, 120]), "wide-start": START });
-  const text = readFileSync(page, "utf8");
+  await record(docs, readRows(other));
+  expect(readRows(docs.results)).toEqual({ "cpu-auto": pooled([30, 60, 120]), "wide-start": START });
+  const text = readFileSync(docs.page, "utf8");
   expect(text).toMatch(/^Before\n<!-- results: begin -->\n\n\| Row .*3\.00x.*3\.50x.*<!-- results: end -->\nAfter\n$/s);
-  expect(unpadded(text)).toContain("| Titan, auto | 120 (120 to 120) | 60 (30 to 120) |");
-  await record(page, results, {});
-  expect(readFileSync(page, "utf8")).toBe(text);
+  expect(text).toContain("| Titan, auto | 120 (120 to 120) | 60 (30 to 120) |");
+  expect(readFileSync(docs.readme, "utf8")).toMatch(/^Before\n.*\| Set-up .*1\.20x.*3\.00x.*\nAfter\n$/s);
+  await record(docs, {});
+  expect(readFileSync(docs.page, "utf8")).toBe(text);
+});
+
+test("both READMEs show what the stored results say", async () => {
+  const docs = files();
+  const kept = { page: "benchmarks/README.md", readme: "README.md", results: "benchmarks/comparison.json" };
+  for (const [key, path] of Object.entries(kept)) copyFileSync(join(packageRoot, path), docs[key]);
+  await record(docs, {});
+  for (const key of ["page", "readme"])
+    expect(readFileSync(join(packageRoot, kept[key]), "utf8")).toBe(readFileSync(docs[key], "utf8"));
 });
 
 test("a page without markers and results of another version are refused", async () => {
-  const [page, results] = files("No markers\n");
-  await expect(record(page, results, {})).rejects.toThrow("lacks the lines");
-  writeFileSync(results, '{"version":2,"rows":{}}');
-  expect(() => readRows(results)).toThrow("has version 2");
+  const docs = files("No markers\n");
+  await expect(record(docs, {})).rejects.toThrow("lacks the lines");
+  writeFileSync(docs.results, '{"version":2,"rows":{}}');
+  expect(() => readRows(docs.results)).toThrow("has version 2");
 });
