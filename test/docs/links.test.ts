@@ -1,0 +1,34 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { packageRoot } from "../../core/paths.js";
+
+const MANUAL = readdirSync(join(packageRoot, "docs")).filter((name) => name.endsWith(".md"));
+const PAGES = ["README.md", "benchmarks/README.md", ...MANUAL.map((name) => `docs/${name}`)];
+
+const proseOf = (path) => readFileSync(join(packageRoot, path), "utf8").replace(/^```[\s\S]*?^```/gm, "");
+const linksOf = (page) => [...proseOf(page).matchAll(/\]\((?!https?:)([^)]+)\)/g)].map(([, link]) => link);
+
+/** As GitHub makes them from headings. */
+const anchorsOf = (page) =>
+  [...proseOf(page).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+
+function resolves(page, link) {
+  const [file, anchor] = link.split("#");
+  const target = file ? join(dirname(page), file) : page;
+  return existsSync(join(packageRoot, target)) && (!anchor || anchorsOf(target).includes(anchor));
+}
+
+test.each(PAGES)("every link of %s leads to a file and a heading", (page) => {
+  expect(linksOf(page).filter((link) => !resolves(page, link))).toEqual([]);
+});
+
+test("the README links to every page of the manual", () => {
+  const linked = linksOf("README.md");
+  expect(MANUAL.filter((name) => !linked.includes(`docs/${name}`))).toEqual([]);
+});
