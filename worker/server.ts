@@ -1,5 +1,6 @@
 import { logVerbosity, setLogVerbosity } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
+import { systemClock } from "../core/clock.js";
 import { addon } from "../native/addon.js";
 import { createServer } from "../proto/channel.js";
 import { BenchService, ExpertService, NodeService, StoreService } from "../proto/services.js";
@@ -32,7 +33,7 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
   };
   const server = createServer();
   const listening: Listening = { host: "", port: 0 };
-  const experts = expertService(context);
+  const experts = expertService({ ...context, clock: systemClock, native: addon() });
   const node = nodeService(context, listening, experts.activity);
   const store = storeService(context);
   server.addService(ExpertService.service, experts.handlers);

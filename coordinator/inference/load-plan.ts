@@ -11,6 +11,7 @@ import { layerBytes } from "../placement/facts.js";
 import { contextTokensOf, type PlacedModel, placeModel } from "../placement/place-model.js";
 import { expertsOf, type Stage } from "../placement/placement.js";
 import { type Admission, admit, chunkChoices, machineBytes, USUAL_CHUNK, workingBytes } from "./admission.js";
+import { type Environment, REAL_ENVIRONMENT } from "./environment.js";
 import { shardedLayer, workersHoldExperts } from "./model-file.js";
 import { isAutoBudget, type LoadOptions } from "./options.js";
 import { placedForRouting, routingOptions } from "./routing.js";
@@ -34,6 +35,7 @@ export interface StagePlan {
 
 /** Everything that is decided before any weight is read. */
 export interface LoadPlan {
+  environment: Environment;
   layout: ModelLayout;
   options: LoadOptions;
   cluster: Cluster;
@@ -159,6 +161,7 @@ export async function planLoad(
   const context = contextOf(layout, options, admission.chunkTokens);
   const engineContext = engineContextOf(admission.chunkTokens);
   const plan = {
+    environment: REAL_ENVIRONMENT,
     layout,
     options,
     cluster,

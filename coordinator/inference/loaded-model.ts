@@ -1,11 +1,9 @@
 import { toTitanError } from "../../core/errors.js";
 import { KiB } from "../../core/units.js";
-import { addon } from "../../native/addon.js";
 import type { Engine, StepEntry, StepResult } from "../../native/engine.js";
 import { filled, HotSetFile } from "../../native/hot-set.js";
 import { shrinkUnderPressure } from "../../native/memory-pressure.js";
 import { COORDINATOR_NAME } from "../cluster/config.js";
-import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan, StagePlan } from "./load-plan.js";
 import { Meter } from "./meter.js";
 import { engineOptions, normalizing } from "./model-file.js";
@@ -16,6 +14,7 @@ import { NGRAM_DRAFTER } from "./speculation/drafter.js";
 import { Speculator } from "./speculation/speculator.js";
 import { Pipeline, stageRange } from "./stages/pipeline.js";
 import type { Usage } from "./usage.js";
+import type { WorkerLink } from "./worker-link.js";
 import { linkWorkers } from "./worker-shares.js";
 
 /** A worker that is gone must not hold up the report. */
@@ -45,7 +44,7 @@ export class LoadedModel {
   /** For the vocabulary, samplers and rollback. Steps go through `step`, which accounts for them. */
   readonly engine: Engine;
   /** By node. The coordinator and the workers that were left out have none. */
-  links: (ExpertLink | undefined)[] = [];
+  links: (WorkerLink | undefined)[] = [];
   /** How many steps may be under way at once, each on sequences of its own. */
   lanes = 1;
   /** Absent where decoding is plain. */
@@ -61,7 +60,7 @@ export class LoadedModel {
     this.plan = plan;
     this.#hotSet = new HotSetFile([plan.layout.name, plan.layout.files.map(({ bytes }) => bytes)]);
     this.#meter = new Meter(plan);
-    this.engine = addon().createEngine({
+    this.engine = plan.environment.createEngine({
       send: (node, frame) => this.links[node]?.send(frame),
       cancel: (node, callId) => this.links[node]?.cancel(callId),
     });

@@ -1,12 +1,11 @@
-import { sum } from "../../core/statistics.js";
 import { type ExpertLayer, layersIn } from "../../models/layout.js";
 import type { BlockRange } from "../../models/outline.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
-import { layerBytes } from "../placement/facts.js";
-import type { ExpertLink } from "./expert-link.js";
+
 import type { LoadPlan } from "./load-plan.js";
 import type { NodeUsage, Usage } from "./usage.js";
+import type { WorkerLink } from "./worker-link.js";
 
 /** Adds up what the nodes have done. */
 export class Meter {
@@ -60,7 +59,7 @@ export class Meter {
   }
 
   /** `cache` is the coordinator's, and `links` is by node. */
-  read(cache: Counters | undefined, links: (ExpertLink | undefined)[]): Usage {
+  read(cache: Counters | undefined, links: (WorkerLink | undefined)[]): Usage {
     const {
       servingMs = 0,
       networkMs = 0,

@@ -7,9 +7,9 @@ import type { PredictorSpec, RoutingOptions } from "../../native/routing.js";
 import { layerBytes } from "../placement/facts.js";
 import type { PlacedModel } from "../placement/place-model.js";
 import { ownersOf } from "../placement/placement.js";
-import type { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load-plan.js";
 import type { LoadOptions } from "./options.js";
+import type { WorkerLink } from "./worker-link.js";
 
 async function predictorOf(layout: ModelLayout, { predictor = "lookahead" }: LoadOptions): Promise<PredictorSpec> {
   if (typeof predictor === "string") return { kind: predictor };
@@ -28,7 +28,7 @@ export async function routingOptions(layout: ModelLayout, options: LoadOptions):
 }
 
 /** The experts that are in the memory of the worker that would be asked for them, as layer * 65536 + expert. */
-export function heldByWorkers({ placement }: LoadPlan, links: (ExpertLink | undefined)[]): Uint32Array {
+export function heldByWorkers({ placement }: LoadPlan, links: (WorkerLink | undefined)[]): Uint32Array {
   const held: number[] = [];
   for (const layer of placement?.layers ?? []) {
     if (layer.kind !== "sharded") continue;

@@ -8,9 +8,9 @@ import { PROTOCOL } from "../../proto/version.js";
 import type { WorkerHandle } from "../cluster/connect.js";
 import { type SyncOptions, syncShare } from "../cluster/sync.js";
 import { expertsOf } from "../placement/placement.js";
-import { ExpertLink } from "./expert-link.js";
 import type { LoadPlan } from "./load-plan.js";
 import { cacheSettings } from "./options.js";
+import { WorkerLink } from "./worker-link.js";
 
 /** How a worker names this process to another coordinator that it must refuse. */
 function coordinatorName(): string {
@@ -44,18 +44,22 @@ export async function openShare(
 }
 
 /** Starts a link to each worker that has experts to serve. The list is by node, so its first entry is empty. */
-export function linkWorkers(plan: LoadPlan, engine: Engine): (ExpertLink | undefined)[] {
-  const link = (worker: WorkerHandle, node: number): ExpertLink | undefined => {
+export function linkWorkers(plan: LoadPlan, engine: Engine): (WorkerLink | undefined)[] {
+  const link = (worker: WorkerHandle, node: number): WorkerLink | undefined => {
     if (!plan.placement || expertsOf(plan.placement, node).length === 0) return undefined;
-    return new ExpertLink({
+    return new WorkerLink({
       worker,
+      environment: plan.environment,
       onProgress: plan.options.onProgress,
       onLinked: (linked, wantsHints, holdsAll) => engine.setLinked(node, linked, wantsHints, holdsAll),
       onReply: ({ callId, errorCode, rows, wantsHints }) =>
         engine.deliver(node, callId, errorCode ? null : rows, wantsHints),
       prepare: async (sync) => {
-        const open = await openShare(plan, node, sync);
-        return { ...open, layers: open.layers.map((layer) => ({ ...layer, steps: engine.stepsOf(layer.index) })) };
+        const open = await plan.environment.deploy(plan, node, sync);
+        return {
+          ...open,
+          layers: (open.layers ?? []).map((layer) => ({ ...layer, steps: engine.stepsOf(layer.index ?? 0) })),
+        };
       },
     });
   };

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import { type Usage, usageSince } from "../inference/usage.js";
@@ -47,7 +46,7 @@ export class Lanes {
       .then((result) => ({ result, usage: this.#usageSinceLast() }))
       .catch((error: unknown) => ({ error }));
     // Node takes an addon's results ahead of sockets and timers, so quick steps alone would starve those.
-    void Promise.all([stepping, setImmediate()]).then(([outcome]) => {
+    void Promise.all([stepping, this.#model.plan.environment.clock.yield()]).then(([outcome]) => {
       this.#landed.push({ batch, entries, ...outcome });
       this.wake();
     });
@@ -62,7 +61,7 @@ export class Lanes {
   take(): Landed | undefined {
     const landed = this.#landed.shift();
     if (!landed) return undefined;
-    const nowMs = performance.now();
+    const nowMs = this.#model.plan.environment.clock.nowMs();
     this.#flying.delete(landed.batch);
     for (const { job } of landed.batch.shares) Object.assign(job, { stepping: false, steppedAtMs: nowMs });
     return landed;

@@ -1,7 +1,8 @@
 import type { WorkerHandle } from "../../coordinator/cluster/connect.js";
 import { syncShare } from "../../coordinator/cluster/sync.js";
-import { ExpertCall } from "../../coordinator/inference/expert-call.js";
+import { REAL_ENVIRONMENT } from "../../coordinator/inference/environment.js";
 import { cacheSettings } from "../../coordinator/inference/options.js";
+import { WorkerCall } from "../../coordinator/inference/worker-call.js";
 import { TitanError } from "../../core/errors.js";
 import { median } from "../../core/statistics.js";
 import { expertHashes } from "../../models/hashes/expert-hashes.js";
@@ -50,7 +51,7 @@ export async function measureMiss(
   await syncShare(worker, layout, share, { signal });
   const [hashed] = await expertHashes(layout, share, { signal });
   let waiting = { resolve(_: Reply): void {}, reject(_: unknown): void {} };
-  const call = new ExpertCall(worker, { onReply: (reply) => waiting.resolve(reply), onBytes() {} });
+  const call = new WorkerCall(REAL_ENVIRONMENT, worker, { onReply: (reply) => waiting.resolve(reply), onBytes() {} });
   call.signal.addEventListener("abort", () => waiting.reject(call.signal.reason));
   try {
     const { opened } = await call.ask({

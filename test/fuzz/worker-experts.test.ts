@@ -1,7 +1,7 @@
 import { existsSync, linkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
-import { ExpertCall } from "../../coordinator/inference/expert-call.js";
+import { ExpertCall } from "../../coordinator/inference/worker-stream.js";
 import { ExpertService } from "../../proto/services.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";

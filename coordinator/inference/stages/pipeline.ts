@@ -3,11 +3,11 @@ import type { ModelOutline } from "../../../models/outline.js";
 import type { Engine, StepEntry, StepResult } from "../../../native/engine.js";
 import type { StageRange } from "../../../native/stage.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
-import type { ExpertLink } from "../expert-link.js";
 import type { LoadPlan, StagePlan } from "../load-plan.js";
 import type { StepOptions } from "../loaded-model.js";
 import type { Meter } from "../meter.js";
-import { EmbeddingRows } from "./embedding-rows.js";
+import type { WorkerLink } from "../worker-link.js";
+import type { EmbeddingRows } from "./embedding-rows.js";
 import { microBatches, overlappingSize } from "./micro-batches.js";
 import { joinResults, overlap } from "./overlap.js";
 import { Post } from "./post.js";
@@ -33,7 +33,7 @@ export class Pipeline {
   readonly #stages: StagePlan;
   readonly #engine: Engine;
   readonly #meter: Meter;
-  readonly #rows: EmbeddingRows;
+  readonly #rows: Pick<EmbeddingRows, "read" | "close">;
   readonly #posts: Post[];
   readonly #attempts = new Set<Promise<unknown>>();
   #mending: Promise<void> | undefined;
@@ -47,7 +47,7 @@ export class Pipeline {
     this.#stages = stages;
     this.#engine = engine;
     this.#meter = meter;
-    this.#rows = new EmbeddingRows(plan.layout);
+    this.#rows = plan.environment.openTables(plan.layout);
     this.#posts = ranges
       .slice(0, -1)
       .map((range) => new Post(plan, stageRange(range, outline), new RemoteStage(plan, outline, range, this.#rows)));
@@ -58,14 +58,14 @@ export class Pipeline {
   }
 
   /** By node. */
-  get links(): (ExpertLink | undefined)[] {
-    const linkOf = (node: number): ExpertLink | undefined =>
+  get links(): (WorkerLink | undefined)[] {
+    const linkOf = (node: number): WorkerLink | undefined =>
       this.#posts.find(({ remote }) => remote.node === node)?.remote.link;
     return [undefined, ...this.#plan.cluster.workers.map((_, at) => linkOf(at + 1))];
   }
 
   async step(entries: StepEntry[], options: StepOptions): Promise<StepResult> {
-    const startMs = performance.now();
+    const startMs = this.#plan.environment.clock.nowMs();
     for (let losses = 0; losses <= MAX_LOSSES_PER_STAGE * this.#posts.length && !this.#closed; losses++) {
       // A worker that is back takes over only before a first try, so that one which always fails cannot stall a step.
       if (this.#confused || this.#posts.some((post) => post.broken || (losses === 0 && post.relieved))) this.#mend();
@@ -73,7 +73,7 @@ export class Pipeline {
       const attempt = this.#attempt(entries, options);
       this.#attempts.add(attempt);
       try {
-        return { ...(await attempt), elapsedMs: performance.now() - startMs };
+        return { ...(await attempt), elapsedMs: this.#plan.environment.clock.nowMs() - startMs };
       } catch (error) {
         if (!(error instanceof StageLost)) throw error;
       } finally {

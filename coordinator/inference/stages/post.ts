@@ -35,7 +35,11 @@ export class Post {
 
   /** Whether the worker is back, and should take over again. */
   get relieved(): boolean {
-    return this.#standIn !== undefined && this.remote.ready && performance.now() - this.#changedAtMs > this.#restMs;
+    return (
+      this.#standIn !== undefined &&
+      this.remote.ready &&
+      this.#plan.environment.clock.nowMs() - this.#changedAtMs > this.#restMs
+    );
   }
 
   /** Fills the post. Every sequence must be cleared afterwards. */
@@ -43,20 +47,20 @@ export class Post {
     const { first, end } = this.range;
     if (this.relieved) {
       await this.#dismiss();
-      this.#changedAtMs = performance.now();
+      this.#changedAtMs = this.#plan.environment.clock.nowMs();
     }
     if (this.#standIn) return;
     this.remote.restart();
     if (this.remote.intact || this.#closed) return;
     log.info(`the coordinator takes over layers ${first} to ${end - 1}`);
-    const steady = performance.now() - this.#changedAtMs > 10 * this.#restMs;
+    const steady = this.#plan.environment.clock.nowMs() - this.#changedAtMs > 10 * this.#restMs;
     this.#restMs = steady ? FIRST_REST_MS : Math.min(2 * this.#restMs, MAX_REST_MS);
-    this.#standIn = new StandIn();
+    this.#standIn = new StandIn(this.#plan);
     await this.#standIn.load(this.#plan, this.range).catch(async (error: unknown) => {
       await this.#dismiss();
       throw error;
     });
-    this.#changedAtMs = performance.now();
+    this.#changedAtMs = this.#plan.environment.clock.nowMs();
   }
 
   async #dismiss(): Promise<void> {

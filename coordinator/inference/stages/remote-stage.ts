@@ -1,15 +1,13 @@
 import { randomUUID } from "node:crypto";
+import type { Clock } from "../../../core/clock.js";
 import { TitanError } from "../../../core/errors.js";
-import { tensorPieces } from "../../../models/hashes/pieces.js";
 import type { BlockRange, FileTensor, ModelOutline } from "../../../models/outline.js";
 import type { StepEntry } from "../../../native/engine.js";
 import type { SequenceChange, StepManner } from "../../../native/stage.js";
 import type { Reply__Output as Reply } from "../../../proto/generated/titan/v1/Reply.js";
 import type { WorkerHandle } from "../../cluster/connect.js";
-import { ExpertLink } from "../expert-link.js";
 import type { LoadPlan } from "../load-plan.js";
-import { openShare } from "../worker-shares.js";
-import { describeStage } from "./describe-stage.js";
+import { WorkerLink } from "../worker-link.js";
 import type { EmbeddingRows } from "./embedding-rows.js";
 import { type Stage, StageLost } from "./stage.js";
 
@@ -19,18 +17,24 @@ const deadlineMs = (tokens: number): number => 120_000 + 1000 * tokens;
 /** A stage on a worker: one round trip a step. */
 export class RemoteStage implements Stage {
   readonly node: number;
-  readonly link: ExpertLink;
+  readonly link: WorkerLink;
   /** Whether the worker is there and has seen every step and change since `restart`. */
   intact = false;
   readonly #worker: WorkerHandle;
   readonly #first: number;
   readonly #tables: FileTensor[];
-  readonly #rows: EmbeddingRows;
+  readonly #rows: Pick<EmbeddingRows, "read">;
   readonly #calls = new Map<number, (outcome: Uint8Array | Error) => void>();
+  readonly #clock: Clock;
   #changes: SequenceChange[] = [];
   #lastCallId = 0;
 
-  constructor(plan: LoadPlan, outline: ModelOutline, stage: BlockRange & { node: number }, rows: EmbeddingRows) {
+  constructor(
+    plan: LoadPlan,
+    outline: ModelOutline,
+    stage: BlockRange & { node: number },
+    rows: Pick<EmbeddingRows, "read">,
+  ) {
     const worker = plan.cluster.workers[stage.node - 1] as WorkerHandle;
     const runId = randomUUID();
     this.node = stage.node;
@@ -38,18 +42,16 @@ export class RemoteStage implements Stage {
     this.#first = stage.first;
     this.#tables = outline.lookupTables(stage);
     this.#rows = rows;
-    this.link = new ExpertLink({
+    this.#clock = plan.environment.clock;
+    this.link = new WorkerLink({
       worker,
+      environment: plan.environment,
       onProgress: plan.options.onProgress,
       onLinked: () => this.#lose(),
       onReply: (reply) => this.#receive(reply),
       prepare: async (sync) => {
-        const open = await openShare(plan, stage.node, {
-          ...sync,
-          dense: outline.denseTensors(stage).flatMap(tensorPieces),
-        });
-        const described = await describeStage(plan, outline, stage, sync.signal);
-        return { ...open, budgetBytes: open.budgetBytes + described.fixedBytes, stage: { ...described, runId } };
+        const open = await plan.environment.deploy(plan, stage.node, sync);
+        return { ...open, stage: { ...open.stage, runId } };
       },
     });
   }
@@ -81,9 +83,9 @@ export class RemoteStage implements Stage {
       const callId = ++this.#lastCallId;
       const giveUp = (): void =>
         this.link.drop(new TitanError("unavailable", `worker ${this.#worker.name} did not answer in time`));
-      const timer = setTimeout(giveUp, deadlineMs(tokens.length) * (this.#calls.size + 1));
+      const timer = this.#clock.after(deadlineMs(tokens.length) * (this.#calls.size + 1), giveUp);
       this.#calls.set(callId, (outcome) => {
-        clearTimeout(timer);
+        timer.cancel();
         this.#calls.delete(callId);
         outcome instanceof Error ? reject(outcome) : resolve(outcome);
       });

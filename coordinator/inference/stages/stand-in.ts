@@ -25,7 +25,11 @@ function arenaBytes({ layout, options, admission }: LoadPlan, range: StageRange)
 export class StandIn implements Stage {
   readonly node = 0;
   readonly readsCompact = true;
-  readonly #engine: Engine = addon().createEngine({ send: () => {}, cancel: () => {} });
+  readonly #engine: Engine;
+
+  constructor({ environment }: LoadPlan) {
+    this.#engine = environment.createEngine({ send: () => {}, cancel: () => {} });
+  }
 
   async load(plan: LoadPlan, range: StageRange): Promise<void> {
     const layers = layersIn(plan.layout, range).map((layer) =>

@@ -13,18 +13,18 @@ import type { ServeResponse } from "../../proto/generated/titan/v1/ServeResponse
 import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import { optimiseSooner } from "../../proto/tier-up.js";
 import { checkCompatible, PROTOCOL } from "../../proto/version.js";
-import type { WorkerContext } from "../context.js";
-import type { Hold } from "./hold.js";
-import type { Holds } from "./holds.js";
 import type { LoadedShare } from "./loaded-share.js";
-import { StageShare } from "./stage-share.js";
+import type { Reservation } from "./reservation.js";
+import type { Reservations } from "./reservations.js";
+import type { ServiceContext } from "./service-context.js";
+import { WorkerStage } from "./worker-stage.js";
 
 /** A coordinator has a few frames in flight. Past this many, the stream is not read. */
 const MAX_PENDING_FRAMES = 64;
 /** Past a few half-lives, more age changes nothing. */
 const MAX_TOKENS_BETWEEN_FRAMES = 1024;
 
-export type ExpertCall = ServerDuplexStream<ServeRequest, ServeResponse>;
+export type ServeCall = ServerDuplexStream<ServeRequest, ServeResponse>;
 
 type Loaded = LoadedShare["share"];
 type Result = Omit<Reply, "counters"> & { counters?: Counters };
@@ -33,21 +33,21 @@ let lastHandle = 0;
 let lastTicket = 0;
 
 /** One coordinator's stream: an Open, and then frames or steps. A bad one fails that call alone. */
-export class ExpertStream {
-  readonly #call: ExpertCall;
-  readonly #context: WorkerContext;
-  readonly #holds: Holds;
+export class ServeStream {
+  readonly #call: ServeCall;
+  readonly #context: ServiceContext;
+  readonly #reservations: Reservations;
   readonly #handle = ++lastHandle;
   /** By ticket. */
   readonly #pending = new Map<number, { callId: number; share: Loaded | undefined }>();
-  #state: { kind: "new" | "opening" | "ended" } | { kind: "open"; hold: Hold } = { kind: "new" };
+  #state: { kind: "new" | "opening" | "ended" } | { kind: "open"; reservation: Reservation } = { kind: "new" };
   #tokenClock: number | undefined;
 
-  constructor(call: ExpertCall, context: WorkerContext, holds: Holds) {
+  constructor(call: ServeCall, context: ServiceContext, reservations: Reservations) {
     optimiseSooner();
     this.#call = call;
     this.#context = context;
-    this.#holds = holds;
+    this.#reservations = reservations;
     context.drain.on("change", this.#onDrain);
     call.on("data", (request: ServeRequest) => this.#receive(request).catch((error: unknown) => this.#fail(error)));
     call.on("cancelled", () => this.#leave());
@@ -63,9 +63,9 @@ export class ExpertStream {
     if (state.kind === "ended") return;
     if (state.kind === "new" && open) return this.#open(open);
     if (state.kind !== "open" || open) throw new TitanError("invalid_input", "a stream starts with one Open");
-    if (frame) return this.#serve(state.hold, frame);
-    if (step) return this.#step(state.hold, step);
-    if (settle) return this.#settle(state.hold);
+    if (frame) return this.#serve(state.reservation, frame);
+    if (step) return this.#step(state.reservation, step);
+    if (settle) return this.#settle(state.reservation);
     for (const [ticket, { callId, share }] of this.#pending) if (callId === cancel?.callId) share?.cancel(ticket);
   }
 
@@ -74,40 +74,40 @@ export class ExpertStream {
     checkCompatible(this.#context.options.name, { protocol: PROTOCOL, engineBuild: ENGINE_BUILD }, open);
     this.#onDrain(this.#context.drain.draining);
     if (this.#state.kind !== "opening") return;
-    const hold = await this.#holds.acquire(open, this.#handle);
-    if (this.#state.kind !== "opening") return hold.leave();
-    this.#state = { kind: "open", hold };
-    const share = await hold.use();
+    const reservation = await this.#reservations.acquire(open, this.#handle);
+    if (this.#state.kind !== "opening") return reservation.leave();
+    this.#state = { kind: "open", reservation };
+    const share = await reservation.use();
     const { arenaBytes, wantsHints, holdsAll, backend } = share.cacheStatus();
-    const [handle, counters, resident] = [this.#handle, hold.counters(), share.hotSet()];
+    const [handle, counters, resident] = [this.#handle, reservation.counters(), share.hotSet()];
     this.#write({
       opened: { handle, arenaBytes, counters, resident, wantsHints, holdsAll, backend, readsCompact: true },
     });
   }
 
-  #serve(hold: Hold, frame: Frame): Promise<void> {
+  #serve(reservation: Reservation, frame: Frame): Promise<void> {
     const { callId, epoch, handle, tokenClock } = frame;
     const tokens = Math.min(Math.max(0, tokenClock - (this.#tokenClock ?? tokenClock)), MAX_TOKENS_BETWEEN_FRAMES);
     this.#tokenClock = tokenClock;
-    return this.#answer(hold, { callId, epoch }, (share, ticket) => {
+    return this.#answer(reservation, { callId, epoch }, (share, ticket) => {
       // A value that this protocol has no name for arrives as a number.
       if (typeof frame.phase !== "string" || typeof frame.codec !== "string") {
         throw new TitanError("invalid_input", `phase ${frame.phase} or codec ${frame.codec} is unknown`);
       }
-      if (handle === this.#handle && !(share instanceof StageShare)) return share.serve(frame, ticket, tokens);
+      if (handle === this.#handle && !(share instanceof WorkerStage)) return share.serve(frame, ticket, tokens);
       throw new TitanError("invalid_input", `handle ${handle} is no share of experts on this stream`);
     });
   }
 
-  #step(hold: Hold, step: StageStep): Promise<void> {
-    return this.#answer(hold, { callId: step.callId }, (share) => {
-      if (hold.user.handle === this.#handle && share instanceof StageShare) return share.step(step);
+  #step(reservation: Reservation, step: StageStep): Promise<void> {
+    return this.#answer(reservation, { callId: step.callId }, (share) => {
+      if (reservation.user.handle === this.#handle && share instanceof WorkerStage) return share.step(step);
       throw new TitanError("invalid_input", "this stream holds no stage");
     });
   }
 
   async #answer(
-    hold: Hold,
+    reservation: Reservation,
     call: { callId: number; epoch?: number },
     compute: (share: Loaded, ticket: number) => Result | Promise<Result>,
   ): Promise<void> {
@@ -115,13 +115,14 @@ export class ExpertStream {
     const pending: { callId: number; share: Loaded | undefined } = { callId: call.callId, share: undefined };
     if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES) this.#call.pause();
     try {
-      const share = hold.use();
+      const share = reservation.use();
       pending.share = share instanceof Promise ? await share : share;
       const result = await compute(pending.share, ticket);
-      if (call.callId !== 0) this.#write({ reply: { ...result, ...call, counters: hold.counters(result.counters) } });
+      if (call.callId !== 0)
+        this.#write({ reply: { ...result, ...call, counters: reservation.counters(result.counters) } });
     } catch (thrown) {
       const { code, message } = toTitanError(thrown);
-      if (code !== "cancelled") log.warn(`a call of ${hold.open.coordinator} failed: ${message}`);
+      if (code !== "cancelled") log.warn(`a call of ${reservation.open.coordinator} failed: ${message}`);
       if (call.callId !== 0) this.#write({ reply: { ...call, errorCode: code, errorMessage: message } });
     } finally {
       this.#pending.delete(ticket);
@@ -129,10 +130,10 @@ export class ExpertStream {
     }
   }
 
-  async #settle(hold: Hold): Promise<void> {
-    const share = await hold.use();
+  async #settle(reservation: Reservation): Promise<void> {
+    const share = await reservation.use();
     await filled(share);
-    this.#write({ settled: { counters: hold.counters(), peakBytes: share.cacheStatus().peakBytes } });
+    this.#write({ settled: { counters: reservation.counters(), peakBytes: share.cacheStatus().peakBytes } });
   }
 
   /** A coordinator that does not read its replies is not read either. */
@@ -152,9 +153,9 @@ export class ExpertStream {
     this.#state = { kind: "ended" };
     this.#context.drain.off("change", this.#onDrain);
     if (state.kind !== "open") return;
-    const takenOver = state.hold.open.stage && state.hold.user.handle !== this.#handle;
+    const takenOver = state.reservation.open.stage && state.reservation.user.handle !== this.#handle;
     if (!takenOver) for (const [ticket, { share }] of this.#pending) share?.cancel(ticket);
-    state.hold.leave();
-    await (this.#context.drain.draining ? this.#holds.endUnused() : state.hold.saveHotSet());
+    state.reservation.leave();
+    await (this.#context.drain.draining ? this.#reservations.endUnused() : state.reservation.saveHotSet());
   }
 }

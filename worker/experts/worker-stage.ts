@@ -1,7 +1,6 @@
 import { TitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
-import { addon } from "../../native/addon.js";
 import type { Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
 import { type CacheOptions, type CacheStatus, type ExpertCache, makeCounters } from "../../native/expert-cache.js";
 import { applyChange, LOOKUP_TABLE, type StoredModel } from "../../native/stage.js";
@@ -10,8 +9,8 @@ import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.j
 import type { RouterMatrix__Output as RouterMatrix } from "../../proto/generated/titan/v1/RouterMatrix.js";
 import type { Stage__Output as Stage } from "../../proto/generated/titan/v1/Stage.js";
 import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
-import type { WorkerContext } from "../context.js";
 import { checkStageContext } from "./check-stage.js";
+import type { ServiceContext } from "./service-context.js";
 
 function expertRecords({ layers }: Open, { experts }: Stage): StoredModel["records"] {
   return layers.flatMap((layer, at) => {
@@ -23,7 +22,7 @@ function expertRecords({ layers }: Open, { experts }: Stage): StoredModel["recor
 
 /** The layers for the slot cache. Lookahead reads each router's record as a file of its own. */
 function streamedLayers(
-  { store }: WorkerContext,
+  { store }: ServiceContext,
   open: Open,
   stage: Stage,
 ): Pick<EngineOptions, "paths" | "shardedLayers"> {
@@ -43,13 +42,17 @@ function streamedLayers(
 }
 
 /** A range of a model's layers, with their KV cache. If its experts all fit, llama.cpp holds them; else they stream. */
-export class StageShare {
-  readonly #engine: Engine = addon().createEngine({ send: () => {}, cancel: () => {} });
+export class WorkerStage {
+  readonly #engine: Engine;
   /** Absent if llama.cpp holds the experts. */
   cache: ExpertCache | undefined;
   #fixed = { bytes: 0, expertBytes: 0, backend: "", maxTokens: 0 };
 
-  async load(context: WorkerContext, open: Open, cache: CacheOptions): Promise<void> {
+  constructor({ native }: ServiceContext) {
+    this.#engine = native.createEngine({ send: () => {}, cancel: () => {} });
+  }
+
+  async load(context: ServiceContext, open: Open, cache: CacheOptions): Promise<void> {
     const stage = open.stage as Stage;
     const { backend, threads = defaultThreads() } = context.options;
     const experts = expertRecords(open, stage);
@@ -62,7 +65,7 @@ export class StageShare {
       });
     }
     if (!stage.context) throw new TitanError("invalid_input", "the stage has no context");
-    await checkStageContext(stage, stage.context, cache.budgetBytes);
+    await checkStageContext(context, stage, stage.context, cache.budgetBytes);
     const whole = expertBytes <= budgetBytes && (cache.capacity === 0 || experts.length === 0);
     const dense = stage.dense.map(({ hash, bytes, offset }) => ({ hash, partBytes: [bytes], offsets: [offset] }));
     await this.#engine.load({

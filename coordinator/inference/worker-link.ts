@@ -1,5 +1,4 @@
 import { once } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
 import { isErrorCode, TitanError, toTitanError, withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import type { OnProgress } from "../../core/progress.js";
@@ -10,7 +9,8 @@ import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Repl
 import type { StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import type { SyncOptions } from "../cluster/sync.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
-import { ExpertCall } from "./expert-call.js";
+import type { Environment } from "./environment.js";
+import { WorkerCall } from "./worker-call.js";
 
 const FIRST_RETRY_MS = 100;
 const MAX_RETRY_MS = 2000;
@@ -26,6 +26,7 @@ export type LinkState =
   | { kind: "lost"; cause: TitanError };
 
 export interface LinkJob {
+  environment: Environment;
   worker: WorkerHandle;
   /** Any change ends the calls that were in flight. */
   onLinked(linked: boolean, wantsHints: boolean, holdsAll?: boolean): void;
@@ -36,7 +37,7 @@ export interface LinkJob {
 }
 
 /** Keeps one worker in service: deploys its share, carries its frames, and brings it back whenever it is lost. */
-export class ExpertLink {
+export class WorkerLink {
   state: LinkState = { kind: "joining" };
   /** Totals since the link was made, whatever restarts the worker has had. */
   counters: Counters = makeCounters();
@@ -56,7 +57,7 @@ export class ExpertLink {
   readonly #job: LinkJob;
   readonly #closing = new AbortController();
   readonly #running: Promise<void>;
-  #call: ExpertCall | undefined;
+  #call: WorkerCall | undefined;
   #lastReading: Counters = makeCounters();
   #attempted = (): void => {};
 
@@ -104,14 +105,23 @@ export class ExpertLink {
   async #keepJoined(): Promise<void> {
     const { signal } = this.#closing;
     for (let waitMs = FIRST_RETRY_MS; !signal.aborted; ) {
-      const startMs = performance.now();
+      const startMs = this.#job.environment.clock.nowMs();
       const cause = await this.#serveUntilLost().catch(toTitanError);
-      const wasSteady = this.state.kind === "ready" && performance.now() - startMs > MAX_RETRY_MS;
+      const wasSteady = this.state.kind === "ready" && this.#job.environment.clock.nowMs() - startMs > MAX_RETRY_MS;
       this.#lose(cause);
       this.#attempted();
       waitMs = wasSteady ? FIRST_RETRY_MS : Math.min(2 * waitMs, MAX_RETRY_MS);
       const passing = ["unavailable", "data_loss"].includes(cause.code);
-      await sleep(passing ? waitMs : REFUSED_RETRY_MS, undefined, { signal }).catch(() => {});
+      if (signal.aborted) break;
+      await new Promise<void>((wake) => {
+        const stop = (): void => {
+          timer.cancel();
+          signal.removeEventListener("abort", stop);
+          wake();
+        };
+        const timer = this.#job.environment.clock.after(passing ? waitMs : REFUSED_RETRY_MS, stop);
+        signal.addEventListener("abort", stop);
+      });
     }
   }
 
@@ -121,7 +131,7 @@ export class ExpertLink {
     if (rejoining) await worker.rehandshake({ signal: this.#closing.signal });
     this.#closing.signal.throwIfAborted();
     // The stream is made first, so that its quick keepalive also watches over the deploy.
-    const call = new ExpertCall(worker, {
+    const call = new WorkerCall(this.#job.environment, worker, {
       onReply: (reply) => this.#receive(reply),
       onBytes: (bytes) => {
         if (this.state.kind === "ready") this.wireBytes += bytes;

@@ -1,10 +1,11 @@
+import type { Timer } from "../../core/clock.js";
 import { asExpertHash } from "../../core/ids.js";
 import { log } from "../../core/log.js";
 import { formatBytes } from "../../core/units.js";
 import { type Counters, countersThen, makeCounters } from "../../native/expert-cache.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
-import type { WorkerContext } from "../context.js";
 import { type LoadedShare, loadShare } from "./loaded-share.js";
+import type { ServiceContext } from "./service-context.js";
 
 function hashesOf({ layers, stage }: Open): string[] {
   return [...layers.flatMap(({ hashes }) => hashes), ...(stage?.dense.map(({ hash }) => hash) ?? [])];
@@ -14,7 +15,7 @@ function hashesOf({ layers, stage }: Open): string[] {
  * A claim on the worker's memory for one share of a model. When no work comes for a while the memory goes back to
  * the system, even with a coordinator connected, and the next frame loads the share again.
  */
-export class Hold {
+export class Reservation {
   /** The open streams. With none, the share is only kept warm. */
   streams = 0;
   /** A stage has a KV cache, so it serves one run at a time, and only that run's latest stream. */
@@ -22,23 +23,23 @@ export class Hold {
   /** What it may take: the budget at first, and then the arena's real size. */
   claimBytes: number;
   readonly open: Open;
-  readonly #context: WorkerContext;
-  readonly #idle: NodeJS.Timeout;
+  readonly #context: ServiceContext;
+  readonly #idle: Timer;
   readonly #unpin: () => void;
   #loading: Promise<LoadedShare> | undefined;
   #loaded: LoadedShare | undefined;
   #unloading: Promise<void> = Promise.resolve();
   #earlier: Counters = makeCounters();
 
-  constructor(context: WorkerContext, open: Open, budgetBytes: number, onIdle: () => void) {
+  constructor(context: ServiceContext, open: Open, budgetBytes: number, onIdle: () => void) {
     this.#context = context;
     this.open = open;
     this.claimBytes = budgetBytes;
     this.#unpin = context.store.pin(hashesOf(open).map(asExpertHash));
-    this.#idle = setTimeout(onIdle, context.options.idleMs).unref();
+    this.#idle = context.clock.after(context.options.idleMs, onIdle);
   }
 
-  /** Marks the hold as in use. Returns the share itself if it is in memory, which saves a frame a turn of the loop. */
+  /** Marks the reservation as in use. Returns the share itself if it is in memory, which saves a frame a turn of the loop. */
   use(): LoadedShare["share"] | Promise<LoadedShare["share"]> {
     this.#idle.refresh();
     if (this.#loaded) return this.#loaded.share;
@@ -48,7 +49,7 @@ export class Hold {
     return this.#loading.then(({ share }) => share);
   }
 
-  /** The idle time starts again: it may have run out while the stream was open, and only it ends an unused hold. */
+  /** The idle time starts again: it may have run out while the stream was open, and only it ends an unused reservation. */
   leave(): void {
     this.streams--;
     this.#idle.refresh();
@@ -66,7 +67,7 @@ export class Hold {
     return this.#loaded?.share.cacheStatus().arenaBytes ?? 0;
   }
 
-  /** Totals since the hold was made, given the share's own if they are at hand. */
+  /** Totals since the reservation was made, given the share's own if they are at hand. */
   counters(current = this.#loaded?.share.cacheStatus().counters ?? makeCounters()): Counters {
     return countersThen(this.#earlier, current);
   }
@@ -87,7 +88,7 @@ export class Hold {
   }
 
   async end(): Promise<void> {
-    clearTimeout(this.#idle);
+    this.#idle.cancel();
     await this.unload();
     this.#unpin();
   }

@@ -1,0 +1,193 @@
+// An engine whose "activations" are hashes. Each depends on all earlier tokens through the KV cache, so a cache that
+// is stale, short or another sequence's changes the answer.
+import { TitanError } from "../../core/errors.js";
+import { makeCounters } from "../../native/expert-cache.js";
+
+export const BLOCKS = 4;
+export const END_TOKEN = 0;
+
+const mix = (a, b) => Math.imul(a ^ (a >>> 15) ^ Math.imul(b, 0x9e3779b1), 0x2c1b3c6d) + 1;
+const draw = (row, sampler, words) => {
+  const bits = mix(row, sampler.seed + sampler.draws++) >>> 8;
+  return bits % 61 === 0 ? END_TOKEN : 1 + (bits % words);
+};
+
+/** One token through some blocks. Each block's result stays in the token's cell. */
+function compute(row, before, first, end) {
+  const states = [];
+  for (let block = first; block < end; block++) {
+    row = mix(row, before?.states[block - first] ?? block) | 0;
+    states.push(row);
+  }
+  return { states, row, users: 1 };
+}
+
+/** What the whole model answers in one piece, with nothing in its way. */
+export function rightAnswer(prompt, { seed, maxTokens, words, contextTokens }) {
+  const [sampler, answer] = [{ seed, draws: 0 }, []];
+  let cell = prompt.reduce((before, token) => compute(token, before, 0, BLOCKS), undefined);
+  while (answer.length < maxTokens && prompt.length + answer.length <= contextTokens) {
+    const token = draw(cell.row, sampler, words);
+    if (token === END_TOKEN) break;
+    answer.push(token);
+    cell = compute(token, cell, 0, BLOCKS);
+  }
+  return answer;
+}
+
+export const toBytes = (rows) => Buffer.from(Int32Array.from(rows).buffer);
+const toRows = (bytes) => new Int32Array(Uint8Array.from(bytes).buffer);
+
+export const cacheStatus = () => ({ backend: "cpu", counters: makeCounters(), arenaBytes: 0, peakBytes: 0 });
+
+/** Keeps the contract of native/engine.ts: calls run in order, take time, and fail as the real ones do. */
+export class FakeEngine {
+  /** By sequence. Those that share a prefix have the same cells there. */
+  cells = [];
+  usedCells = 0;
+  options;
+  ready = false;
+  #world;
+  #carrier;
+  #samplers = [];
+  #queue = Promise.resolve();
+  #cancelled = false;
+  #linked = new Set();
+  #calls = new Map();
+  #lastCallId = 0;
+
+  constructor(world, carrier) {
+    this.#world = world;
+    this.#carrier = carrier;
+  }
+
+  #run(delayMs, work) {
+    const result = this.#queue.then(() => delayMs > 0 && this.#world.clock.sleep(delayMs)).then(work);
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+
+  #whenLoaded(delayMs, work) {
+    if (!this.ready) throw new TitanError("cancelled", "the model is not loaded");
+    return this.#run(delayMs, work);
+  }
+
+  load = (options) =>
+    this.#run(this.#world.loadMs(), () => {
+      if (this.#cancelled) throw new TitanError("cancelled", "interrupted");
+      this.options = options;
+      this.cells = Array.from({ length: options.context.sequences }, () => []);
+      this.ready = true;
+      this.#world.loaded.add(this);
+    });
+
+  #cut(sequence, length) {
+    const cells = this.cells[sequence];
+    const kept = this.#world.recurrent && length < cells.length ? 0 : length;
+    for (const cell of cells.splice(kept)) if (--cell.users === 0) this.usedCells--;
+    return cells.length;
+  }
+
+  rollback = (sequence, length) => this.#whenLoaded(0, () => this.#cut(sequence, length));
+
+  copy = (source, sequence, length) =>
+    this.#whenLoaded(0, () => {
+      this.#cut(sequence, 0);
+      this.cells[sequence] = [...this.cells[source]];
+      for (const cell of this.cells[sequence]) cell.users++;
+      return this.#cut(sequence, length);
+    });
+
+  setSampler = (sequence, { seed }) =>
+    this.#whenLoaded(0, () => {
+      this.#samplers[sequence] = { seed, draws: 0 };
+    });
+
+  step = (entries, _logits, input) => {
+    const count = entries.reduce((sum, { tokens }) => sum + tokens.length, 0);
+    const elapsedMs = 2 + count / 4;
+    this.#cancelled = false;
+    return this.#whenLoaded(elapsedMs, async () => {
+      await Promise.all([...this.#linked].map((node) => this.#call(node)));
+      this.#check(entries, count);
+      return { ...this.#compute(entries, input), elapsedMs, logits: new Float32Array() };
+    });
+  };
+
+  #check(entries, count) {
+    const { stage, context } = this.options;
+    if (this.#cancelled) throw new TitanError("cancelled", "interrupted");
+    if (count > context.chunkTokens) throw new TitanError("invalid_input", "the step is outside the limits");
+    if (entries.some(({ sequence, position }) => this.cells[sequence].length !== position)) {
+      throw new TitanError(stage ? "not_found" : "invalid_input", "the cache does not hold the sequence's tokens");
+    }
+    if (this.usedCells + count <= context.contextTokens) return;
+    this.#world.fail(`an engine with ${this.usedCells} of ${context.contextTokens} cells in use got ${count} tokens`);
+    throw new TitanError("context_length_exceeded", "the context is full");
+  }
+
+  #compute(entries, input) {
+    const { first = 0, end = BLOCKS } = this.options.stage ?? {};
+    const given = first > 0 ? input.boundary : input?.tables[0]?.rows;
+    const inputs = given ? toRows(given) : entries.flatMap(({ tokens }) => tokens);
+    const outputs = [];
+    const result = { sampled: [], accepted: [], odds: [], failures: [] };
+    for (const entry of entries) {
+      const cells = this.cells[entry.sequence];
+      for (const _ of entry.tokens) {
+        cells.push(compute(inputs[outputs.length], cells.at(-1), first, end));
+        outputs.push(cells.at(-1).row);
+        this.usedCells++;
+      }
+      const accepted = [];
+      result.sampled.push(entry.sample ? this.#sample(entry, accepted) : -1);
+      result.accepted.push(accepted);
+    }
+    return { ...result, boundary: toBytes(outputs) };
+  }
+
+  #sample({ sequence, tokens, drafted = 0 }, accepted) {
+    const cells = this.cells[sequence];
+    for (let left = drafted; ; left--) {
+      const token = draw(cells.at(-1 - left).row, this.#samplers[sequence], this.#world.words);
+      if (left === 0 || token !== tokens.at(-left) || token === END_TOKEN) {
+        this.#cut(sequence, cells.length - left);
+        return token;
+      }
+      accepted.push({ token, odds: [] });
+    }
+  }
+
+  /** As with `--no-hedge`, only a reply or a change of the link ends a call. */
+  #call(node) {
+    const callId = ++this.#lastCallId;
+    return new Promise((end) => {
+      this.#calls.set(node, { callId, end });
+      this.#carrier.send(node, { callId, layer: 0, phase: "PHASE_DECODE", codec: "ROW_CODEC_EXACT" });
+    });
+  }
+
+  deliver = (node, callId) => this.#calls.get(node)?.callId === callId && this.#calls.get(node).end();
+
+  setLinked = (node, linked) => {
+    linked ? this.#linked.add(node) : this.#linked.delete(node);
+    this.#calls.get(node)?.end();
+  };
+
+  cancel = () => {
+    this.#cancelled = true;
+  };
+
+  dispose = () => {
+    this.#cancelled = true;
+    this.ready = false;
+    return this.#run(0, () => void this.#world.loaded.delete(this));
+  };
+
+  endsGeneration = (token) => token === END_TOKEN;
+  cacheStatus = cacheStatus;
+  stepsOf = () => [];
+  hotSet = () => [];
+  useOwners = async () => {};
+  fill = () => {};
+}

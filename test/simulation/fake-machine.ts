@@ -1,0 +1,137 @@
+// A worker's real expert service, on a machine that can be killed, frozen or drained, behind a link in memory.
+import { EventEmitter } from "node:events";
+import { TitanError } from "../../core/errors.js";
+import { fromStatus } from "../../proto/calls.js";
+import { ExpertService } from "../../proto/services.js";
+import { expertService } from "../../worker/experts/expert-service.js";
+import { cacheStatus, FakeEngine } from "./fake-engine.js";
+
+const { Serve } = ExpertService.service;
+/** How long keepalive takes to give a silent peer up. */
+const KEEPALIVE_MS = 2000;
+
+export class FakeMachine {
+  name;
+  hello;
+  #world;
+  /** Absent while it is dead. */
+  #process;
+  /** While it is frozen: what would have crossed its links. */
+  #held;
+  #streams = new Set();
+
+  constructor(world, number) {
+    this.#world = world;
+    this.name = `worker${number}`;
+    this.hello = { nodeId: String(number).repeat(32), backend: "cpu", device: "fake" };
+    this.#start();
+  }
+
+  #start() {
+    const world = this.#world;
+    const drain = Object.assign(new EventEmitter(), { draining: false });
+    const engines = [];
+    const share = {
+      cacheStatus,
+      load: () => world.clock.sleep(world.loadMs()),
+      serve: () => world.clock.sleep(1).then(() => ({ rows: Buffer.alloc(4), busyMs: 1 })),
+      hotSet: () => [],
+      fill() {},
+      cancel() {},
+      async dispose() {},
+    };
+    const native = {
+      createEngine: () => engines[engines.push(new FakeEngine(world)) - 1],
+      createShare: () => share,
+      loadProbe: async () => ({ predictMemory: async () => ({ kvBytes: 0 }), dispose() {} }),
+    };
+    const options = { name: this.name, backend: "cpu", threads: 1, memoryBytes: 1e9, idleMs: world.idleMs };
+    const context = { options, drain, native, clock: world.clock, device: this.hello, store: { pin: () => () => {} } };
+    this.#process = { drain, engines, serve: expertService(context).handlers.Serve };
+  }
+
+  kill() {
+    for (const stream of this.#streams) stream.break("closed the connection");
+    for (const engine of this.#process?.engines ?? []) void engine.dispose();
+    this.#process = this.#held = undefined;
+  }
+
+  freeze() {
+    if (!this.#process || this.#held) return;
+    const held = [];
+    this.#held = held;
+    for (const stream of this.#streams) this.#giveUpLater(stream, held);
+  }
+
+  #giveUpLater(stream, held) {
+    this.#world.clock.after(KEEPALIVE_MS, () => this.#held === held && stream.break("did not answer in time"));
+  }
+
+  drain(draining = true) {
+    if (!this.#process || this.#process.drain.draining === draining) return;
+    Object.assign(this.#process.drain, { draining }).emit("change", draining);
+  }
+
+  /** Undoes whatever has happened to it. */
+  return() {
+    const held = this.#held ?? [];
+    this.#held = undefined;
+    for (const deliver of held) deliver();
+    if (this.#process) this.drain(false);
+    else this.#start();
+  }
+
+  async rehandshake() {
+    await this.#world.clock.sleep(this.#held ? KEEPALIVE_MS : 1);
+    if (!this.#process || this.#held || this.#process.drain.draining) throw new TitanError("unavailable", "it is away");
+  }
+
+  /** One direction of a stream, which keeps its order. */
+  #pipe(isOpen) {
+    const { clock, random } = this.#world;
+    let lastMs = 0;
+    return (deliver) => {
+      const pass = () => (this.#held ? this.#held.push(pass) : isOpen() && deliver());
+      lastMs = Math.max(lastMs + 0.001, clock.nowMs() + 0.2 + random.below(20) / 10);
+      clock.after(lastMs - clock.nowMs(), pass);
+    };
+  }
+
+  /** The coordinator's end of a new stream. Every message is encoded and decoded, as on a real one. */
+  dial({ onMessage, onEnd }) {
+    const { clock } = this.#world;
+    const process = this.#process;
+    let open = true;
+    const toWorker = this.#pipe(() => this.#process === process);
+    const toCoordinator = this.#pipe(() => open);
+    const end = (cause) => open && onEnd(cause);
+    const call = Object.assign(new EventEmitter(), {
+      write(response) {
+        const bytes = Serve.responseSerialize(response);
+        toCoordinator(() => onMessage(Serve.responseDeserialize(bytes)));
+        return true;
+      },
+      end: () => toCoordinator(() => end(new TitanError("unavailable", "closed the connection"))),
+      isPaused: () => false,
+    });
+    call.on("error", (status) => toCoordinator(() => end(fromStatus(status, this.name))));
+    const stream = {
+      break: (why) => clock.after(1, () => end(new TitanError("unavailable", `worker ${this.name} ${why}`))),
+      write(request) {
+        const bytes = Serve.requestSerialize(request);
+        toWorker(() => call.emit("data", Serve.requestDeserialize(bytes)));
+      },
+      end: () => toWorker(() => call.emit("end")),
+      cancel: () => {
+        open = false;
+        this.#streams.delete(stream);
+        // The worker may hear of it only after the coordinator has dialled again.
+        clock.after(this.#world.random.below(2) * 3000, () => toWorker(() => call.emit("cancelled")));
+      },
+    };
+    this.#streams.add(stream);
+    process ? process.serve(call) : stream.break("refused the connection");
+    if (this.#held) this.#giveUpLater(stream, this.#held);
+    return stream;
+  }
+}

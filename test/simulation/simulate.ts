@@ -1,0 +1,120 @@
+// Clients and faults at any moment, and what must hold after each event.
+import { setImmediate } from "node:timers/promises";
+import { Scheduler } from "../../coordinator/scheduling/scheduler.js";
+import { commonPrefix } from "../../core/common-prefix.js";
+import { rightAnswer } from "./fake-engine.js";
+import { World } from "./world.js";
+
+/** Of simulated time. */
+const DEADLINE_MS = 600_000;
+/** A request that fits may wait while this many steps end: those in flight, and one that was being planned. */
+const MAX_OVERLOOKED_STEPS = 8;
+const LEFT = new Error("the client left");
+
+async function ask(world, scheduler, prompt) {
+  const { clock, random, pick, words, context } = world;
+  const [seed, maxTokens] = [random.below(1000), pick([1, 4, 9, 14, 14, 40])];
+  const right = rightAnswer(prompt, { seed, maxTokens, words, contextTokens: context.contextTokens });
+  const [answer, leaving] = [[], new AbortController()];
+  const leave = random.below(6) === 0 && clock.after(random.below(400), () => leaving.abort(LEFT));
+  const onToken = (token) => {
+    if (leaving.signal.aborted) world.fail("a client that had left got a token");
+    if (token !== right[answer.length]) world.fail(`token ${answer.length} of an answer is wrong`);
+    answer.push(token);
+  };
+  try {
+    await scheduler.submit({ prompt, maxTokens, sampling: { seed }, signal: leaving.signal, onToken });
+    if (answer.length !== right.length) world.fail(`an answer has ${answer.length} of its ${right.length} tokens`);
+  } catch (error) {
+    if (error !== LEFT) world.fail(`a request failed: ${error.message}`);
+  }
+  if (leave) leave.cancel();
+  return answer;
+}
+
+/** Up to three turns. Most clients start with the same system prompt, and some send a turn again. */
+async function chat(world, scheduler, system) {
+  const { clock, random, pick, context } = world;
+  const words = (count) => Array.from({ length: count }, () => 1 + random.below(50));
+  let history = pick([system, system, system, []]);
+  for (let turns = pick([1, 2, 3]); turns > 0; turns--) {
+    await clock.sleep(pick([0, 0, 0, 30, 200, 1500]));
+    const prompt = [...history, ...words(pick([1, 3, 8, 30]))];
+    if (prompt.length > context.contextTokens) return;
+    const answer = await ask(world, scheduler, prompt);
+    history = pick([[...prompt, ...answer], [...prompt, ...answer], prompt.slice(0, -1)]);
+  }
+}
+
+function strike(world) {
+  const { clock, random, pick, machines } = world;
+  for (let faults = machines.length > 0 ? pick([0, 1, 2, 5]) : 0; faults > 0; faults--) {
+    const [machine, fault] = [pick(machines), pick(["kill", "kill", "freeze", "drain"])];
+    const atMs = random.below(pick([300, 1000, 4000]));
+    clock.after(atMs, () => machine[fault]());
+    if (random.below(4) > 0) clock.after(atMs + random.below(pick([50, 1000, 4000])), () => machine.return());
+  }
+}
+
+/** By the engine's own cells: whether the oldest waiting request fits beside those that run. */
+function overlooked(world, { jobs }) {
+  const running = jobs.filter(({ sequence }) => sequence);
+  const waiting = jobs.find(({ sequence }) => !sequence);
+  const mustWait = running.length === world.context.sequences || running.some((job) => job.paused || !job.decoding);
+  if (!waiting || mustWait || world.recurrent) return undefined;
+  const cells = new Set(running.flatMap(({ sequence }) => world.engine.cells[sequence.id]));
+  const shared = running.map(({ tokens }) => Math.min(commonPrefix(tokens, waiting.tokens), tokens.length - 1));
+  const wanted = [...running, waiting].reduce((sum, job) => sum + job.wantedTokens, 0);
+  // It may have computed the start of its prompt itself, or hold more of it than any other.
+  const slack = world.context.contextTokens - cells.size - wanted + Math.max(0, ...shared);
+  return slack > 40 ? waiting : undefined;
+}
+
+function watch(world, model, scheduler) {
+  const since = new Map();
+  return () => {
+    const waiting = overlooked(world, scheduler);
+    const { decodeSteps } = scheduler.tally;
+    if (!since.has(waiting)) since.clear();
+    if (waiting && !since.has(waiting)) since.set(waiting, decodeSteps);
+    if (decodeSteps - since.get(waiting) > MAX_OVERLOOKED_STEPS) world.fail("a request that fits is kept waiting");
+    if (scheduler.heldTokens > model.plan.context.contextTokens) world.fail("more cells are counted than there are");
+  };
+}
+
+/** Runs one seed. Resolves to what went wrong, if anything did, and to figures that show what the seed exercised. */
+export async function simulate(seed) {
+  const world = new World(seed);
+  const { clock, random, pick } = world;
+  let check = () => {};
+  const run = async (task) => {
+    let [result, done] = [undefined, false];
+    task
+      .then((value) => {
+        [result, done] = [value, true];
+      })
+      .catch((error) => world.fail(error.stack));
+    await setImmediate();
+    while (!done && !world.failure) {
+      if (!(await clock.advance()) || clock.nowMs() > DEADLINE_MS) world.fail("it hangs");
+      check();
+    }
+    return result;
+  };
+
+  if (random.below(4) === 0) strike(world);
+  const model = await run(world.load());
+  if (!model) return { failure: world.failure };
+  const scheduler = new Scheduler(model);
+  check = watch(world, model, scheduler);
+  strike(world);
+  const system = Array.from({ length: pick([10, 70, 100, 140]) }, () => 1 + random.below(50));
+  await run(Promise.all(Array.from({ length: pick([1, 2, 3, 5]) }, () => chat(world, scheduler, system))));
+  await run(clock.sleep(5000));
+  if (world.engine.usedCells > scheduler.heldTokens) {
+    world.fail(`the engine holds ${world.engine.usedCells} cells, and ${scheduler.heldTokens} are counted`);
+  }
+  const losses = model.usage().nodes.reduce((sum, node) => sum + node.losses, 0);
+  await run(model.close());
+  return { failure: world.failure, endMs: clock.nowMs(), losses, ...scheduler.tally };
+}

@@ -1,0 +1,121 @@
+// A cluster made from a seed: the real coordinator and workers, over a fake engine, link and clock.
+import { LoadedModel } from "../../coordinator/inference/loaded-model.js";
+import { seededRandom } from "../../models/generated/random.js";
+import { ENGINE_BUILD } from "../../native/locations.js";
+import { PROTOCOL } from "../../proto/version.js";
+import { FakeClock } from "./fake-clock.js";
+import { BLOCKS, FakeEngine, toBytes } from "./fake-engine.js";
+import { FakeMachine } from "./fake-machine.js";
+
+const LAYOUT = {
+  name: "fake",
+  files: [],
+  blockCount: BLOCKS,
+  blockDenseBytes: Array(BLOCKS).fill(0),
+  width: 8,
+  contextLength: 4096,
+  layers: Array.from({ length: BLOCKS }, (_, index) => ({
+    index,
+    expertCount: 2,
+    expertsUsed: 1,
+    bytesPerExpert: 100,
+    parts: [{ name: "ffn_down_exps.weight", type: 0, columns: 5, rows: 5, bytes: 100 }],
+  })),
+};
+
+export class World {
+  clock = new FakeClock();
+  /** The engines that hold memory, on every machine. */
+  loaded = new Set();
+  failure;
+  /** The coordinator's. */
+  engine;
+
+  constructor(seed) {
+    this.random = seededRandom("simulation", seed);
+    this.placement = this.pick(["local", "striped", "stages", "stages", "stages", "stages"]);
+    this.recurrent = this.pick([false, false, false, true]);
+    this.speculates = !this.recurrent && this.pick([false, true]);
+    // With few words, n-gram drafts are often right.
+    this.words = this.pick([1, 2, 50]);
+    this.idleMs = this.pick([300, 1e7, 1e7]);
+    this.context = { contextTokens: this.pick([160, 256, 400]), chunkTokens: this.pick([32, 64]), threads: 1 };
+    Object.assign(this.context, { sequences: this.pick([1, 3, 4]), maxOutputs: 12 });
+    const workers = this.placement === "local" ? 0 : this.pick([1, 2, 3]);
+    this.machines = Array.from({ length: workers }, (_, at) => new FakeMachine(this, at + 1));
+  }
+
+  pick = (choices) => choices[this.random.below(choices.length)];
+  loadMs = () => this.pick([5, 5, 60, 900]);
+  fail = (message) => {
+    this.failure ??= message;
+  };
+
+  #placement() {
+    const nodes = ["coordinator", ...this.machines.map(({ name }) => name)].map((name) => ({ name, arenaBytes: 1e3 }));
+    const common = { kind: this.placement, nodes, facts: nodes.map(() => ({ budgetBytes: 1e6 })) };
+    if (this.placement !== "stages") {
+      const owners = [[...nodes.keys()].slice(1), [0]];
+      return { ...common, layers: LAYOUT.layers.map(({ index }) => ({ kind: "sharded", index, owners })) };
+    }
+    const stages = this.machines.map((_, at) => ({ node: at + 1, first: at, end: at + 1 }));
+    if (this.pick([false, false, true])) stages.at(-1).end = BLOCKS;
+    stages.push({ node: 0, first: stages.at(-1).end, end: BLOCKS });
+    const layers = LAYOUT.layers.map(({ index }) => {
+      const { node } = stages.find(({ end }) => index < end);
+      return node === 0 ? { kind: "whole", index } : { kind: "sharded", index, owners: [[node], [node]] };
+    });
+    return { ...common, stages, layers };
+  }
+
+  #environment() {
+    const { clock, context } = this;
+    return {
+      clock,
+      createEngine: (carrier) => {
+        const engine = new FakeEngine(this, carrier);
+        this.engine ??= engine;
+        return engine;
+      },
+      // A share of experts is always opened cold, since a hot set would come from a real disk.
+      dial: (worker, events) => {
+        const stream = worker.dial(events);
+        const write = ({ open, ...rest }) => stream.write(open ? { open: { ...open, cold: !open.stage } } : rest);
+        return { ...stream, write };
+      },
+      deploy: async (plan, node) => {
+        await clock.sleep(this.pick([1, 1, 200]));
+        const range = plan.stages?.ranges.find((one) => one.node === node);
+        const stage = range && { first: range.first, end: range.end, storedBlocks: BLOCKS, context };
+        return { protocol: PROTOCOL, engineBuild: ENGINE_BUILD, budgetBytes: 1e6, cache: {}, layers: [], stage };
+      },
+      openTables: () => ({ read: (_, tokens) => [{ name: "token_embd.weight", rows: toBytes(tokens) }], close() {} }),
+    };
+  }
+
+  load() {
+    const placement = this.#placement();
+    const { context, recurrent } = this;
+    const outline = { storedBlocks: BLOCKS, lookupTables: () => [] };
+    const stages = placement.stages && {
+      ranges: placement.stages,
+      outline,
+      splitsSequences: recurrent,
+      fixedBatches: true,
+    };
+    return LoadedModel.start({
+      environment: this.#environment(),
+      layout: LAYOUT,
+      options: { memory: { kind: "bytes", bytes: 1e6 }, cold: true },
+      cluster: { workers: this.machines, absent: [], async close() {} },
+      device: { backend: "cpu" },
+      placement,
+      stages,
+      shardedLayers: [],
+      speculation: this.speculates ? { allowsPieces: true } : undefined,
+      context: { ...context, chunkTokens: context.chunkTokens * (stages ? 4 : 1) },
+      engineContext: context,
+      admission: { expertBytes: 0, denseBytes: 0, kvBytes: 0 },
+    });
+  }
+}

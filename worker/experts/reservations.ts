@@ -1,0 +1,107 @@
+import { createHash } from "node:crypto";
+import pLimit from "p-limit";
+import { TitanError } from "../../core/errors.js";
+import { formatBytes } from "../../core/units.js";
+import { type Counters, countersThen, makeCounters } from "../../native/expert-cache.js";
+import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
+import { type ExpertActivity, memoryBudgetBytes } from "../context.js";
+import { Reservation } from "./reservation.js";
+import type { ServiceContext } from "./service-context.js";
+
+/** Each has threads of its own. */
+const MAX_RESERVATIONS = 16;
+
+/** Streams that ask for the same experts, cached alike, share one reservation. */
+function signatureOf({ layers, cache, budgetBytes, stage }: Open): string {
+  const hash = createHash("sha256").update(stage?.header ?? "");
+  return hash
+    .update(JSON.stringify([layers, cache, budgetBytes, stage && { ...stage, header: "", runId: "" }]))
+    .digest("hex");
+}
+
+/** Divides the worker's memory among the coordinators that use it. */
+export class Reservations {
+  readonly #context: ServiceContext;
+  readonly #reservations = new Map<string, Reservation>();
+  #ended: Counters = makeCounters();
+  /** Reservations are made and ended one at a time, so that two never count on the same memory. */
+  readonly #inTurn = pLimit(1);
+
+  constructor(context: ServiceContext) {
+    this.#context = context;
+  }
+
+  /** The caller calls `leave` when it has finished. */
+  acquire(open: Open, handle: number): Promise<Reservation> {
+    const runId = open.stage?.runId ?? "";
+    return this.#inTurn(async () => {
+      let signature = signatureOf(open);
+      const alike = this.#reservations.get(signature);
+      if (alike && alike.streams > 0 && alike.user.runId !== runId) signature += runId;
+      if (open.cold) await this.#endIfUnused(signature);
+      const reservation = this.#reservations.get(signature) ?? (await this.#create(signature, open));
+      await reservation.use();
+      reservation.streams++;
+      reservation.user = { runId, handle };
+      return reservation;
+    });
+  }
+
+  async #create(signature: string, open: Open): Promise<Reservation> {
+    for (const other of this.#reservations.keys()) await this.#endIfUnused(other);
+    const others = [...this.#reservations.values()];
+    const total = (bytes: (reservation: Reservation) => number): number =>
+      others.reduce((sum, reservation) => sum + bytes(reservation), 0);
+    const budget = memoryBudgetBytes(
+      this.#context,
+      total((reservation) => (reservation.open.stage ? reservation.takenBytes : reservation.counters().residentBytes)),
+    );
+    const leftBytes =
+      others.length < MAX_RESERVATIONS ? Math.max(0, budget - total((reservation) => reservation.claimBytes)) : 0;
+    const onIdle = (): void =>
+      void this.#inTurn(() => (reservation.streams > 0 ? reservation.unload() : this.#endIfUnused(signature)));
+    const reservation = new Reservation(this.#context, open, Math.min(open.budgetBytes, leftBytes), onIdle);
+    try {
+      await reservation.use();
+    } catch (error) {
+      await reservation.end();
+      if (others.length === 0 || leftBytes >= open.budgetBytes || (error as TitanError).code !== "over_budget")
+        throw error;
+      const users = others.map((other) => `${other.open.coordinator} (${other.open.model})`).join(" and ");
+      throw new TitanError("resource_exhausted", `its budget of ${formatBytes(budget)} is taken by ${users}`, {
+        hint: "Wait for that run to end, or give the worker more memory.",
+      });
+    }
+    this.#reservations.set(signature, reservation);
+    return reservation;
+  }
+
+  async #endIfUnused(signature: string): Promise<void> {
+    const reservation = this.#reservations.get(signature);
+    if (!reservation || reservation.streams > 0) return;
+    await reservation.end();
+    this.#reservations.delete(signature);
+    this.#ended = countersThen(this.#ended, reservation.counters());
+  }
+
+  /** Frees the shares that are only kept warm. */
+  endUnused(): Promise<void> {
+    return this.#inTurn(async () => {
+      for (const signature of this.#reservations.keys()) await this.#endIfUnused(signature);
+    });
+  }
+
+  activity(): ExpertActivity {
+    const reservations = [...this.#reservations.values()];
+    const all = [this.#ended, ...reservations.map((reservation) => reservation.counters())];
+    return {
+      counters: makeCounters((name) => all.reduce((sum, counters) => sum + counters[name], 0)),
+      holds: reservations.map(({ open: { coordinator, model }, takenBytes, streams }) => ({
+        coordinator,
+        model,
+        bytes: takenBytes,
+        active: streams > 0,
+      })),
+    };
+  }
+}

@@ -1,0 +1,9 @@
+import type { Clock } from "../../core/clock.js";
+import type { Addon } from "../../native/addon.js";
+import type { WorkerContext } from "../context.js";
+
+/** The expert service takes its time and its engines from here, so that the simulation can bring its own. */
+export interface ServiceContext extends WorkerContext {
+  clock: Clock;
+  native: Pick<Addon, "createEngine" | "createShare" | "loadProbe">;
+}
