@@ -2,7 +2,7 @@
 // Each round times the machine as `simulate --storage measured` does, and then runs every setting live.
 
 import { formatTable } from "../cli/output.js";
-import { loadModel } from "../coordinator/inference/load.js";
+import { loadModel, NO_WORKERS } from "../coordinator/inference/load.js";
 import { makePrompt } from "../coordinator/inference/prompt.js";
 import { usageSince } from "../coordinator/inference/usage.js";
 import { median, sum } from "../core/statistics.js";
@@ -11,7 +11,7 @@ import { measureSpeeds } from "../lab/traces/measure-speeds.js";
 import { simulate } from "../lab/traces/simulate.js";
 import { readLayout } from "../models/read-layout.js";
 import { shapeOf } from "../models/routing/shape.js";
-import { NO_WORKERS, withLoaded } from "../test/support/logits.js";
+import { withLoaded } from "../test/support/logits.js";
 import { realModel } from "../test/support/real-model.js";
 
 const [threads = 1, rounds = 3] = process.argv.slice(2).map(Number);
@@ -44,7 +44,7 @@ async function liveRound(models) {
   const runs = models.map((model) => ({ model, start: model.usage(), ms: [] }));
   const step = (model, position, fed) => model.step([{ sequence: 0, position, tokens: fed, outputs: 1, sample: true }]);
   for (const run of runs) {
-    await run.model.engine.rollback(0, 0);
+    await run.model.sequences.rollback(0, 0);
     await run.model.engine.setSampler(0, REQUEST.sampling, []);
     await step(run.model, 0, tokens.slice(0, promptTokens));
   }

@@ -1,11 +1,11 @@
 // Decoding with n-gram speculation against decoding without, on code edits and on prose.
 // npx tsx benchmarks/speculation.ts [MODEL] [ROUNDS] [SET-UP...]
 
-import { generate, generationRate } from "../coordinator/inference/generate.js";
 import { makePrompt } from "../coordinator/inference/prompt.js";
 import { MAX_DRAFTED } from "../coordinator/inference/speculation/depth.js";
 import { NGRAM_DRAFTER } from "../coordinator/inference/speculation/drafter.js";
 import { Speculator } from "../coordinator/inference/speculation/speculator.js";
+import { generate, generationRate } from "../coordinator/scheduling/generate.js";
 import { sum } from "../core/statistics.js";
 import { realModel } from "../test/support/real-model.js";
 import { EDITS } from "./compare/edits.js";
@@ -32,14 +32,14 @@ const path = given || (await realModel());
 const rows = {};
 for (const setup of chosen.length > 0 ? chosen : Object.keys(SETUPS)) {
   const model = await loadSettled(path, { ...SETUPS[setup], speculate: "ngram" });
-  const stages = (model.plan.speculation?.allowsPieces && model.plan.stages?.ranges.length) || 1;
+  const stages = (model.plan.speculation?.overlaps && model.topology.stages.length + 1) || 1;
   try {
     for (const [text, prompts] of Object.entries(TEXTS)) {
       // Both arms share the load. Each answer starts with nothing learnt, as `titan run` does.
       const arm = (speculates) => async (round) => {
         model.speculator = speculates ? new Speculator(NGRAM_DRAFTER, MAX_DRAFTED, stages) : undefined;
         const prompt = await makePrompt(model.engine, [{ role: "user", content: prompts[round % prompts.length] }]);
-        return generate(model, { prompt, maxTokens: ANSWER_TOKENS, sampling: { temperature: 0 } });
+        return generate(model, { prompt, maxTokens: ANSWER_TOKENS, reuse: false, sampling: { temperature: 0 } });
       };
       const { off, ngram } = await interleave({ off: arm(false), ngram: arm(true) }, Number(rounds));
       const total = (field) => sum(ngram.map(({ decode }) => decode[field]));

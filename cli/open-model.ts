@@ -1,5 +1,6 @@
 import { loadModel } from "../coordinator/inference/load.js";
 import type { LoadedModel } from "../coordinator/inference/loaded-model.js";
+import type { SizeContext } from "../coordinator/inference/model-facts.js";
 import { log } from "../core/log.js";
 import { formatBytes } from "../core/units.js";
 import { readLayout } from "../models/read-layout.js";
@@ -8,22 +9,22 @@ import { resolveModelArgument } from "./model-argument.js";
 import { printable } from "./output.js";
 import { showProgress } from "./progress.js";
 
-function announce({ plan: { layout, device, placement, admission } }: LoadedModel): void {
+function announce({ plan: { layout, device, admission }, topology: { placement } }: LoadedModel): void {
   const memory = placement ? `with room for ${formatBytes(admission.expertBytes)} of experts` : "plain llama.cpp";
   log.info(printable(`${layout.name} on ${device.backend} (${device.description}), ${memory}`));
   if (placement && placement.nodes.length > 1) log.info(printable(`${placement.kind}: ${placement.reason}`));
 }
 
-/** Gets MODEL, loads it as the flags say, lends it to `use` and closes it. Progress goes to stderr. */
+/** Gets MODEL, loads it as the flags say, gives it to `use` and closes it. Progress goes to stderr. */
 export async function withModel<Result>(
   spec: string,
-  flags: EngineFlags & { seed?: number; tailor?: Parameters<typeof loadModel>[2] },
+  flags: EngineFlags & { seed?: number; sizeContext?: SizeContext },
   use: (model: LoadedModel) => Promise<Result>,
 ): Promise<Result> {
   const layout = await readLayout(await resolveModelArgument(spec, flags, flags.signal));
   // A seed asks for a run that repeats, and speculation's steps follow measured times.
   const { speculate = flags.seed === undefined ? "auto" : "off" } = flags;
-  const model = await loadModel(layout, { ...flags, speculate, onProgress: showProgress() }, flags.tailor);
+  const model = await loadModel(layout, { ...flags, speculate, onProgress: showProgress() }, flags.sizeContext);
   try {
     announce(model);
     return await use(model);

@@ -1,4 +1,4 @@
-import type { RunRecord } from "../coordinator/inference/run-record.js";
+import type { RunRecord } from "../coordinator/scheduling/run-record.js";
 import { formatBytes, formatDuration } from "../core/units.js";
 import { formatTable, percent } from "./output.js";
 

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { GenerateRequest } from "../coordinator/inference/generate.js";
+import type { GenerateRequest } from "../coordinator/scheduling/generate.js";
 import { integerIn, numberIn } from "./parsers.js";
 
 /** llama.cpp takes the next value to mean a random seed. */

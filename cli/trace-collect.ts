@@ -64,7 +64,7 @@ async function collect(spec: string, flags: Flags): Promise<void> {
   const workload = await workloadOf(flags);
   const prompts = selectPrompts(workload, flags);
   const maxTokens = flags.maxTokens ?? Math.max(...workload.outputLengths);
-  const tailor = async (probe: Probe, layout: ModelLayout): Promise<LoadOptions> => {
+  const sizeContext = async (probe: Probe, layout: ModelLayout): Promise<LoadOptions> => {
     let promptTokens = 0;
     for (const { input } of prompts)
       promptTokens = Math.max(promptTokens, (await makePrompt(probe, input)).tokens.length);
@@ -79,7 +79,7 @@ async function collect(spec: string, flags: Flags): Promise<void> {
     log.info(`${++done} of ${prompts.length}: ${name}, ${count} tokens`);
   };
   const sampling = { temperature: flags.temp, seed: flags.seed };
-  const index = await withModel(spec, { ...flags, signal, tailor }, (model) =>
+  const index = await withModel(spec, { ...flags, signal, sizeContext }, (model) =>
     collectTraces(model, prompts, folder, { maxTokens, sampling, signal, onPrompt }),
   );
   const { layers: L, experts: E, k: K } = index;

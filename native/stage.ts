@@ -30,7 +30,7 @@ export interface StageInput {
 }
 
 /** How a stage is to treat one step. */
-export type StepManner = Pick<StageInput, "compact" | "alone">;
+export type StepFlags = Pick<StageInput, "compact" | "alone">;
 
 /** Makes `sequence` the first `length` tokens of `source`, which is itself for a rollback. */
 export interface SequenceChange {
@@ -49,7 +49,7 @@ export interface Cuts {
 }
 
 /** Resolves to the sequence's new length. Changes and steps take effect in the order of the calls. */
-export function applyChange(
+export async function applyChange(
   engine: {
     rollback(sequence: number, position: number): Promise<number>;
     copy(from: number, to: number, length: number): Promise<number>;

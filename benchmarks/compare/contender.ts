@@ -1,9 +1,9 @@
 // Titan's coordinator in the comparison: `contender.ts MODEL OPTIONS`. It takes peer.cpp's lines, after `measure`
 // and `load`, and also `calls`.
 import { createInterface } from "node:readline";
-import { generate } from "../../coordinator/inference/generate.js";
-import { reachWorkers } from "../../coordinator/inference/workers.js";
+import { reachWorkers } from "../../coordinator/inference/load.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
+import { generate } from "../../coordinator/scheduling/generate.js";
 import { readLayout } from "../../models/read-layout.js";
 import { feed, loadSettled } from "../support/feeding.js";
 import { timeCalls } from "./remote-calls.js";
@@ -11,7 +11,7 @@ import { timeCalls } from "./remote-calls.js";
 const [path, options] = [process.argv[2], JSON.parse(process.argv[3])];
 let model;
 
-function describePlacement({ layout, placement }) {
+function describePlacement({ plan: { layout }, topology: { placement } }) {
   if (!placement) return "stock";
   const { kind, stages, layers } = placement;
   if (stages) return `stages of ${stages.map(({ first, end }) => end - first).join(" + ")} layers`;
@@ -30,7 +30,7 @@ const VERBS = {
   },
   async load() {
     model = await loadSettled(path, options);
-    return describePlacement(model.plan);
+    return describePlacement(model);
   },
   async feed(from, each, ...tokens) {
     const size = Math.min(each, model.plan.context.chunkTokens);
@@ -38,7 +38,12 @@ const VERBS = {
   },
   /** Whether it speculates is settled by the load. */
   async answer(_speculate, maxTokens, ...tokens) {
-    const answer = await generate(model, { prompt: { tokens, stops: [] }, maxTokens, sampling: { temperature: 0 } });
+    const answer = await generate(model, {
+      prompt: { tokens, stops: [] },
+      maxTokens,
+      reuse: false,
+      sampling: { temperature: 0 },
+    });
     return [answer.tokens.length - Number(answer.finish !== "end"), answer.decodeMs];
   },
   calls: (...tokens) => timeCalls(model, tokens),

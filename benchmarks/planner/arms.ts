@@ -3,9 +3,9 @@
 import { Command } from "commander";
 import { addEngineFlags } from "../../cli/engine-flags.js";
 import { withModel } from "../../cli/open-model.js";
-import { generate } from "../../coordinator/inference/generate.js";
 import { makePrompt } from "../../coordinator/inference/prompt.js";
-import { runRecord } from "../../coordinator/inference/run-record.js";
+import { generate } from "../../coordinator/scheduling/generate.js";
+import { runRecord } from "../../coordinator/scheduling/run-record.js";
 
 const [path, content, maxTokens, ...arms] = process.argv.slice(2);
 const input = [{ role: "user", content }];
@@ -16,6 +16,7 @@ for (const [at, arm] of arms.entries()) {
   await withModel(path, { speculate: "off", ...flags, tailor, measure: at === 0 ? "afresh" : true }, async (model) => {
     const answer = async (prompt, count) =>
       generate(model, {
+        reuse: false,
         prompt: await makePrompt(model.engine, prompt),
         maxTokens: count,
         ignoreEnd: true,
@@ -24,7 +25,7 @@ for (const [at, arm] of arms.entries()) {
     await model.settle();
     await answer("The weather in spring", 8);
     const run = await runRecord(model, await answer(input, Number(maxTokens)));
-    const { prediction, facts, stages } = model.plan.placement;
+    const { prediction, facts, stages } = model.topology.placement;
     console.log(JSON.stringify({ arm, prediction, facts, stages, run }));
   });
 }

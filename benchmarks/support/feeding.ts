@@ -1,7 +1,7 @@
-import { loadModel } from "../../coordinator/inference/load.js";
+import { feedAll } from "../../coordinator/inference/feed.js";
+import { loadModel, NO_WORKERS } from "../../coordinator/inference/load.js";
 import { usageSince } from "../../coordinator/inference/usage.js";
 import { readLayout } from "../../models/read-layout.js";
-import { NO_WORKERS } from "../../test/support/logits.js";
 
 /** Loads with the defaults that users get, and waits for the background fill. */
 export async function loadSettled(path, options) {
@@ -13,20 +13,9 @@ export async function loadSettled(path, options) {
 
 /** Feeds `tokens[from]` up to `to`, `each` to a step. Returns the usage, with `ms` and `rate` in tokens a second. */
 export async function feed(model, tokens, from, to, each) {
-  await model.engine.rollback(0, from);
+  await model.sequences.rollback(0, from);
   const [before, startMs] = [model.usage(), performance.now()];
-  const steps = [];
-  for (let position = from; position < to; position += each) {
-    const fed = tokens.slice(position, Math.min(to, position + each));
-    steps.push({
-      sequence: 0,
-      position,
-      tokens: fed,
-      outputs: each === 1 || position + each >= to ? 1 : 0,
-      sample: false,
-    });
-  }
-  for (const entry of steps) await model.step([entry]);
+  await feedAll(model, tokens.slice(from, to), { from, chunk: each, outputs: each === 1 ? "all" : "last" });
   const ms = performance.now() - startMs;
   return { ...usageSince(model.usage(), before), ms, rate: (1000 * (to - from)) / ms };
 }

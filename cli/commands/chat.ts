@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import { Conversation } from "../../coordinator/inference/conversation.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
-import { runRecord } from "../../coordinator/inference/run-record.js";
+import { Conversation } from "../../coordinator/scheduling/conversation.js";
+import { runRecord } from "../../coordinator/scheduling/run-record.js";
 import { TitanError, toTitanError, withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { addEngineFlags, type EngineFlags } from "../engine-flags.js";

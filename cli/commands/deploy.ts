@@ -2,9 +2,8 @@ import type { Command } from "commander";
 import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/config.js";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
-import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
+import { previewPlacement } from "../../coordinator/inference/load.js";
 import { syncCluster } from "../../coordinator/inference/sync-cluster.js";
-import { placeModel } from "../../coordinator/placement/place-model.js";
 import { TitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
 import { readLayout } from "../../models/read-layout.js";
@@ -52,10 +51,9 @@ async function deploy(model: string, flags: Flags): Promise<void> {
   try {
     const plan =
       cluster.workers.length > 0 &&
-      (await placeModel(layout, cluster, {
+      (await previewPlacement(layout, cluster, {
         ...flags,
         sequences: flags.concurrency,
-        cuts: () => stageCuts(layout),
         remember: !dryRun,
         signal,
       }));

@@ -1,10 +1,8 @@
-import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
+import { previewPlacement } from "../../coordinator/inference/load.js";
 import { DEFAULT_PROMPT_TOKENS } from "../../coordinator/placement/facts.js";
 import { paperCluster, withDescribed } from "../../coordinator/placement/paper-cluster.js";
-import { placeModel } from "../../coordinator/placement/place-model.js";
 import { checkReplaceable, formatPlanFile } from "../../coordinator/placement/plan-file.js";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { log } from "../../core/log.js";
@@ -49,13 +47,10 @@ async function plan(spec: string, flags: PlanFlags): Promise<void> {
     : withDescribed(await connectCluster(connectOptions(flags, signal)));
   try {
     for (const { error } of cluster.absent) log.warn([error.message, error.hint].filter(Boolean).join(". "));
-    const planned = await placeModel(layout, cluster, {
+    const planned = await previewPlacement(layout, cluster, {
       ...flags,
       described,
       sequences: flags.concurrency,
-      // A model that is not downloaded cannot be asked where it may be cut.
-      stages: true,
-      cuts: layout.files.every(({ path }) => existsSync(path)) ? () => stageCuts(layout) : undefined,
       measure: "afresh",
       remember: false,
       signal,

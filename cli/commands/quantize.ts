@@ -1,7 +1,7 @@
 import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
-import { reachWorkers } from "../../coordinator/inference/workers.js";
+import { reachWorkers } from "../../coordinator/inference/load.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";

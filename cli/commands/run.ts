@@ -1,11 +1,11 @@
 import { addAbortSignal } from "node:stream";
 import { type Command, Option } from "commander";
-import { generate } from "../../coordinator/inference/generate.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load-plan.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, type Message, makePrompt } from "../../coordinator/inference/prompt.js";
-import { runRecord } from "../../coordinator/inference/run-record.js";
-import { Timeline } from "../../coordinator/inference/timeline.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/place-model.js";
+import { generate } from "../../coordinator/scheduling/generate.js";
+import { runRecord } from "../../coordinator/scheduling/run-record.js";
+import { Timeline } from "../../coordinator/scheduling/timeline.js";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
@@ -64,14 +64,14 @@ async function run(spec: string, flags: Flags): Promise<void> {
   const signal = interruptSignal();
   const input = await readInput(flags, signal);
   await checkOutputs([flags.timeline], [spec]);
-  const tailor = async (probe: Probe, { contextLength }: ModelLayout): Promise<LoadOptions> => {
+  const sizeContext = async (probe: Probe, { contextLength }: ModelLayout): Promise<LoadOptions> => {
     const promptTokens = (await makePrompt(probe, input)).tokens.length;
     const wanted = Math.max(DEFAULT_CONTEXT_TOKENS, promptTokens + (flags.maxTokens ?? USUAL_ANSWER_TOKENS));
     const ctx = flags.ctx ?? Math.min(wanted, contextLength);
     checkFits(promptTokens, ctx, contextLength);
     return { ctx, promptTokens };
   };
-  await withModel(spec, { ...flags, signal, tailor }, async (model) => {
+  await withModel(spec, { ...flags, signal, sizeContext }, async (model) => {
     const prompt = await makePrompt(model.engine, input);
     const onText = flags.json ? undefined : printText;
     const timeline = flags.timeline === undefined ? undefined : new Timeline(model);

@@ -4,8 +4,8 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import type { Access } from "../../coordinator/api/http/access.js";
 import { ApiServer } from "../../coordinator/api/server.js";
 import { Service } from "../../coordinator/api/service.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load-plan.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/place-model.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { readTextFile } from "../../core/text-file.js";
@@ -62,11 +62,11 @@ async function serve(spec: string, flags: Flags): Promise<void> {
   const server = await ApiServer.listen({ ...flags, apiKey: apiKey?.trim() }, flags.port);
   const url = `http://${joinHostPort(host, server.port)}`;
   log.info(`loading; ${url}/health says when it is ready`);
-  const tailor = async (_: unknown, layout: ModelLayout): Promise<LoadOptions> => ({
+  const sizeContext = async (_: unknown, layout: ModelLayout): Promise<LoadOptions> => ({
     ctx: flags.ctx ?? defaultContext(layout),
   });
   try {
-    await withModel(spec, { ...engineFlags, sequences: flags.parallel, signal, tailor }, async (model) => {
+    await withModel(spec, { ...engineFlags, sequences: flags.parallel, signal, sizeContext }, async (model) => {
       const service = await Service.start(model, { spec, alias, queue, template });
       const [name] = service.names;
       server.serve(service);

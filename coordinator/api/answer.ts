@@ -1,6 +1,7 @@
 import type { Sampling, TokenOdds, Vocabulary } from "../../native/chat.js";
-import { TextStream } from "../inference/text-stream.js";
-import type { JobResult, Scheduler } from "../scheduling/scheduler.js";
+import type { RequestResult } from "../scheduling/request.js";
+import type { Scheduler } from "../scheduling/scheduler.js";
+import { TextStream } from "../scheduling/text-stream.js";
 import { AnswerReader, type Delta } from "./answer-reader.js";
 import type { Prepared } from "./prepare/task.js";
 
@@ -13,7 +14,7 @@ export interface AnswerOptions {
   onDelta?: ((delta: Delta, odds: TokenOdds[][]) => void) | undefined;
 }
 
-export interface Answer extends Omit<JobResult, "finish"> {
+export interface Answer extends Omit<RequestResult, "finish"> {
   content: string;
   reasoning: string;
   calls: { id: string; name: string; arguments: string }[];

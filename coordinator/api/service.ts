@@ -37,7 +37,7 @@ export class Service {
     this.model = model;
     this.options = options;
     this.names = [name, ...others];
-    this.scheduler = new Scheduler(model);
+    this.scheduler = Scheduler.of(model);
     const limits = { contextTokens: context.contextTokens, trainedTokens: layout.contextLength };
     this.preparer = new Preparer({ layout, ...limits, template: options.template });
   }

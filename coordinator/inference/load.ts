@@ -1,46 +1,76 @@
-import { TitanError, toTitanError } from "../../core/errors.js";
+import { existsSync } from "node:fs";
+import { TitanError, toTitanError, withHint } from "../../core/errors.js";
+import { asNodeId } from "../../core/ids.js";
 import { log } from "../../core/log.js";
 import type { ModelLayout } from "../../models/layout.js";
-import type { Probe } from "../../native/engine.js";
 import { defaultThreads } from "../../native/threads.js";
+import { type Cluster, connectCluster } from "../cluster/connect.js";
+import { gatherFacts, type PlacedModel, placeModel } from "../placement/place-model.js";
 import { planLoad } from "./load-plan.js";
 import { LoadedModel } from "./loaded-model.js";
-import { withProbe } from "./model-file.js";
+import { readModel, type SizeContext } from "./model-facts.js";
 import type { LoadOptions } from "./options.js";
-import { reachWorkers } from "./workers.js";
+import { topologyOf } from "./topology.js";
 
-function checkContext({ contextLength, name }: ModelLayout, ctx: number | undefined): void {
-  if (ctx === undefined || ctx <= contextLength) return;
-  log.warn(`${name} was trained on ${contextLength} tokens, so its answers may fall apart in a context of ${ctx}`);
+export const NO_WORKERS: Cluster = { workers: [], absent: [], close: async () => {} };
+
+function refuseWithStock(options: LoadOptions): void {
+  const flag = options.localWorkers ? "--local-workers" : options.nodes?.length ? "--nodes" : undefined;
+  if (!flag) return;
+  throw new TitanError("invalid_input", `--stock runs plain llama.cpp on this machine, so it cannot take ${flag}`, {
+    hint: "Leave one of the two out.",
+  });
 }
 
-/**
- * Loads a model on the coordinator and its workers, and sends them what they lack. The caller closes it.
- * `tailor` may look at the vocabulary first, to size the context for a prompt.
- */
+/** The workers for a load. One that is away costs only speed, unless the user asked for workers and none is left. */
+export async function reachWorkers(options: LoadOptions): Promise<Cluster> {
+  const { connected, cluster: clusterFile, nodes, localWorkers, backend, threads, signal, placement } = options;
+  if (options.stock) {
+    refuseWithStock(options);
+    return NO_WORKERS;
+  }
+  if (connected) return { ...connected, close: NO_WORKERS.close };
+  const cluster = await connectCluster({ clusterFile, nodes, localWorkers, backend, threads, signal });
+  const needed =
+    Boolean(nodes?.length || localWorkers) || (typeof placement === "string" && !["auto", "local"].includes(placement));
+  const [first, ...rest] = cluster.absent;
+  const fatal = needed && cluster.workers.length === 0 ? first : undefined;
+  for (const { error } of fatal ? rest : cluster.absent) {
+    log.warn(withHint(`${error.message}${fatal ? "" : "; going on without it"}`, error.hint));
+  }
+  if (!fatal) return cluster;
+  await cluster.close();
+  throw fatal.error;
+}
+
+/** The cluster file's `coordinator` fills in what the options leave open. */
+function withClusterFile(options: LoadOptions, { config }: Cluster): LoadOptions {
+  const { backend, threads, memory } = config?.coordinator ?? {};
+  return {
+    ...options,
+    backend: options.backend ?? backend,
+    threads: options.threads ?? threads,
+    memory: options.memory ?? (options.capacity === undefined ? memory : undefined),
+  };
+}
+
+/** Loads a model on the coordinator and its workers, and sends them what they lack. The caller closes it. */
 export async function loadModel(
   layout: ModelLayout,
   given: LoadOptions = {},
-  tailor?: (probe: Probe, layout: ModelLayout) => Promise<LoadOptions>,
+  sizeContext?: SizeContext,
 ): Promise<LoadedModel> {
-  checkContext(layout, given.ctx);
   // Processes that share cores would spin against each other at every barrier.
-  const eachThreads = given.localWorkers
-    ? Math.max(1, Math.floor(defaultThreads() / (given.localWorkers + 1)))
-    : undefined;
-  const cluster = await reachWorkers({ ...given, threads: given.threads ?? eachThreads });
+  const eachThreads = given.localWorkers && Math.max(1, Math.floor(defaultThreads() / (given.localWorkers + 1)));
+  const options = { ...given, threads: given.threads ?? (eachThreads || undefined) };
+  const cluster = await reachWorkers(options);
   try {
-    const { backend, threads, memory } = cluster.config?.coordinator ?? {};
-    const settled = {
-      ...given,
-      backend: given.backend ?? backend,
-      threads: given.threads ?? eachThreads ?? threads,
-      memory: given.memory ?? (given.capacity === undefined ? memory : undefined),
-    };
-    const plan = await withProbe(layout, settled, async (probe) =>
-      planLoad(layout, { ...settled, ...(await tailor?.(probe, layout)) }, cluster, probe),
-    );
-    return await LoadedModel.start(plan);
+    const model = await readModel(layout, withClusterFile(options, cluster), cluster.workers.length > 0, sizeContext);
+    const nodes = options.stock ? undefined : await gatherFacts(layout, cluster, model.options);
+    const { plan, placement } = planLoad(model, nodes);
+    if (placement) await nodes?.remember(placement);
+    const workers = cluster.workers.map(({ name, hello }) => ({ id: asNodeId(hello.nodeId), name }));
+    return await LoadedModel.start(plan, topologyOf(placement, workers), cluster);
   } catch (thrown) {
     await cluster.close();
     const error = toTitanError(thrown);
@@ -49,4 +79,20 @@ export async function loadModel(
       hint: "This architecture runs only on a machine that holds all of it: use --placement local, or --stock.",
     });
   }
+}
+
+/**
+ * The placement that `loadModel` would choose, by the same steps. Only the header is known of a model that has not
+ * been downloaded, so its memory is estimated, and any cut is taken to be possible.
+ */
+export async function previewPlacement(
+  layout: ModelLayout,
+  cluster: Cluster,
+  given: LoadOptions,
+): Promise<PlacedModel> {
+  if (!layout.files.every(({ path }) => existsSync(path)))
+    return placeModel(layout, cluster, { ...given, stages: true });
+  const hasWorkers = cluster.workers.length + (given.described?.length ?? 0) > 0;
+  const { options } = await readModel(layout, { speculate: "auto", ...withClusterFile(given, cluster) }, hasWorkers);
+  return placeModel(layout, cluster, options);
 }

@@ -1,26 +1,28 @@
+import type { NodeId } from "../../core/ids.js";
+import { sum } from "../../core/statistics.js";
 import { type ExpertLayer, layersIn } from "../../models/layout.js";
-import type { BlockRange } from "../../models/outline.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
-
+import { layerBytes } from "../placement/facts.js";
 import type { LoadPlan } from "./load-plan.js";
+import type { Supervisor } from "./supervisor.js";
+import { COORDINATOR, type TopologyStage } from "./topology.js";
 import type { NodeUsage, Usage } from "./usage.js";
-import type { WorkerLink } from "./worker-link.js";
 
 /** Adds up what the nodes have done. */
 export class Meter {
   readonly #plan: LoadPlan;
   /** The coordinator's layers that llama.cpp holds. */
   readonly #wholeLayers: ExpertLayer[];
-  /** By node, the rows that no dispatcher has counted. */
-  readonly #rows: number[] = [];
+  /** The rows that no dispatcher has counted. */
+  readonly #rows = new Map<NodeId, number>();
   readonly #totals = { steps: 0, tokens: 0, stepMs: 0, drafted: 0, accepted: 0 };
   #engineMs = 0;
   #dispatch: StepResult["dispatch"] | undefined;
 
   constructor(plan: LoadPlan) {
     this.#plan = plan;
-    const first = plan.stages?.ranges.at(-1)?.first ?? 0;
+    const first = plan.stages?.own.first ?? 0;
     const sharded = new Set(plan.shardedLayers.map(({ index }) => index));
     this.#wholeLayers = plan.layout.layers.filter(({ index }) => index >= first && !sharded.has(index));
   }
@@ -40,44 +42,44 @@ export class Meter {
   addOwnBatch(entries: StepEntry[], { dispatch, elapsedMs }: StepResult): void {
     this.#dispatch = dispatch;
     this.#engineMs += elapsedMs;
-    this.#addRows(0, this.#wholeLayers, entries);
+    this.#addRows(COORDINATOR, this.#wholeLayers, entries);
   }
 
-  addStageBatch(node: number, { first, end }: BlockRange, entries: StepEntry[]): void {
-    this.#addRows(node, layersIn(this.#plan.layout, { first, end }), entries);
+  addStageBatch(stage: TopologyStage, entries: StepEntry[]): void {
+    this.#addRows(stage.takeover ? COORDINATOR : stage.worker, layersIn(this.#plan.layout, stage), entries);
   }
 
-  #addRows(node: number, layers: ExpertLayer[], entries: StepEntry[]): void {
-    let rows = this.#rows[node] ?? 0;
+  #addRows(node: NodeId, layers: ExpertLayer[], entries: StepEntry[]): void {
+    let rows = this.#rows.get(node) ?? 0;
     for (const { tokens, outputs } of entries) {
       // llama.cpp runs the last block's experts only for the tokens that need logits.
       for (const { index, expertsUsed } of layers) {
         rows += expertsUsed * (index + 1 === this.#plan.layout.blockCount ? outputs : tokens.length);
       }
     }
-    this.#rows[node] = rows;
+    this.#rows.set(node, rows);
   }
 
-  /** `cache` is the coordinator's, and `links` is by node. */
-  read(cache: Counters | undefined, links: (WorkerLink | undefined)[]): Usage {
-    const {
-      servingMs = 0,
-      networkMs = 0,
-      guessedRight = 0,
-      guessedFor = 0,
-      rowsUsed,
-      failovers,
-    } = this.#dispatch ?? {};
-    const nodeUsage = (node: number, counters = links[node]?.counters ?? makeCounters()): NodeUsage => {
-      const { wireBytes = 0, calls = 0, busyMs = 0, losses = 0 } = links[node] ?? {};
-      const expertRows = (rowsUsed?.[node] ?? 0) + (this.#rows[node] ?? 0);
-      return { ...counters, expertRows, wireBytes, calls, busyMs, losses, failovers: failovers?.[node] ?? 0 };
-    };
-    const workers = this.#plan.cluster.workers.map((_, at) => nodeUsage(at + 1));
-    const own = { ...nodeUsage(0, cache), wireBytes: sum(workers.map(({ wireBytes }) => wireBytes)) };
+  /** `cache` is the coordinator's. */
+  read(cache: Counters | undefined, supervisor: Supervisor): Usage {
+    const { servingMs = 0, networkMs = 0, guessedRight = 0, guessedFor = 0, ...byNode } = this.#dispatch ?? {};
+    const { rowsUsed, failovers } = byNode as Partial<StepResult["dispatch"]>;
+    const { topology, workers } = supervisor.state;
+    const taken = supervisor.takeovers().counters;
+    const nodes = [...topology.nodes.values()].map(({ id, index }): NodeUsage => {
+      const link = supervisor.links.get(id);
+      const { wireBytes = 0, calls = 0, busyMs = 0 } = link ?? {};
+      const counters = link?.counters ?? makeCounters((name) => (index > 0 ? 0 : taken[name] + (cache?.[name] ?? 0)));
+      const expertRows = (rowsUsed?.[index] ?? 0) + (this.#rows.get(id) ?? 0);
+      const losses = workers.get(id)?.losses ?? 0;
+      return { ...counters, expertRows, wireBytes, calls, busyMs, losses, failovers: failovers?.[index] ?? 0 };
+    });
+    const own = nodes[0] as NodeUsage;
+    own.wireBytes = sum(nodes.map(({ wireBytes }) => wireBytes));
     own.residentBytes += sum(this.#wholeLayers.map(layerBytes));
     const stagesMs = this.#plan.stages ? this.#totals.stepMs - this.#engineMs : 0;
-    const waits = { servingMs: servingMs + stagesMs, networkMs: networkMs + stagesMs };
-    return { ...this.#totals, ...waits, guessedRight, guessedFor, nodes: [own, ...workers] };
+    const remoteMs = Math.max(0, stagesMs - taken.stallMs - taken.computeMs);
+    const waits = { servingMs: servingMs + stagesMs, networkMs: networkMs + remoteMs };
+    return { ...this.#totals, ...waits, guessedRight, guessedFor, nodes };
   }
 }

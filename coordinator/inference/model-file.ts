@@ -25,32 +25,28 @@ export function modelOptions(layout: ModelLayout, options: LoadOptions, shardedL
   };
 }
 
-export function workersHoldExperts(placement: LoadPlan["placement"]): boolean {
-  return placement?.nodes.some(({ arenaBytes }, node) => node > 0 && arenaBytes > 0) ?? false;
-}
-
 export function engineOptions(plan: LoadPlan, shardedLayers: ShardedLayer[], budgetBytes: number): EngineOptions {
-  const { layout, options, placement, cluster } = plan;
+  const { layout, options } = plan;
   return {
     ...modelOptions(layout, options, shardedLayers),
     context: plan.engineContext,
-    spin: !workersHoldExperts(placement),
+    spin: !plan.usesWorkers,
     cache: { ...cacheSettings(options), budgetBytes },
     routing: plan.routing,
     wire: options.wire ?? "fast",
-    nodeCount: 1 + cluster.workers.length,
+    nodeCount: 1,
     hedge: options.hedge ?? true,
   };
 }
 
-/** Makes a native vocabulary prepare text as the model's own tokenizer does. */
+/** A view of a native vocabulary that prepares text as the model's own tokenizer does. */
 export function normalizing<Native extends Vocabulary>(layout: ModelLayout, native: Native): Native {
-  const { tokenize } = native;
-  if (layout.composesAccents) native.tokenize = (text, ...rest) => tokenize(text.normalize("NFC"), ...rest);
-  return native;
+  if (!layout.composesAccents) return native;
+  const tokenize: Vocabulary["tokenize"] = (text) => native.tokenize(text.normalize("NFC"));
+  return Object.assign(Object.create(native), { tokenize });
 }
 
-/** Lends the model's vocabulary and shapes to `use`. No weights are read, and no expert counts as dense. */
+/** Gives the model's vocabulary and shapes to `use`. No weights are read, and no expert counts as dense. */
 export async function withProbe<Result>(
   layout: ModelLayout,
   options: LoadOptions,

@@ -1,4 +1,4 @@
-import { type Counters, countersSince } from "../../native/expert-cache.js";
+import { type Counters, countersSince, makeCounters } from "../../native/expert-cache.js";
 
 /** `expertRows` counts the pairs whose results were used, whole layers included. */
 export interface NodeUsage extends Counters {
@@ -11,6 +11,8 @@ export interface NodeUsage extends Counters {
   failovers: number;
   losses: number;
 }
+
+export const NO_USAGE: NodeUsage = { ...makeCounters(), wireBytes: 0, calls: 0, busyMs: 0, failovers: 0, losses: 0 };
 
 /** What a model has done in some stretch of time. */
 export interface Usage {

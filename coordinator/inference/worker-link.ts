@@ -1,177 +1,204 @@
-import { once } from "node:events";
-import { isErrorCode, TitanError, toTitanError, withHint } from "../../core/errors.js";
-import { log } from "../../core/log.js";
-import type { OnProgress } from "../../core/progress.js";
+import type { Clock } from "../../core/clock.js";
+import { isErrorCode, TitanError, toTitanError } from "../../core/errors.js";
 import { type Counters, countersSince, countersThen, makeCounters } from "../../native/expert-cache.js";
-import type { Frame } from "../../native/frames.js";
+import { fromStatus } from "../../proto/calls.js";
+import type { Frame } from "../../proto/generated/titan/v1/Frame.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
+import type { Opened__Output as Opened } from "../../proto/generated/titan/v1/Opened.js";
 import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Reply.js";
+import type { ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
+import type { ServeResponse__Output as ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
 import type { StageStep } from "../../proto/generated/titan/v1/StageStep.js";
-import type { SyncOptions } from "../cluster/sync.js";
+import { ExpertService } from "../../proto/services.js";
+import { optimiseSooner } from "../../proto/tier-up.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
-import type { Environment } from "./environment.js";
-import { WorkerCall } from "./worker-call.js";
 
-const FIRST_RETRY_MS = 100;
-const MAX_RETRY_MS = 2000;
-/** For a worker that is there but refuses, such as one with a full disk. */
-const REFUSED_RETRY_MS = 15_000;
-
+/** A frozen machine's kernel still accepts the connection, and keepalive starts only once it has answered. */
+const CONNECT_TIMEOUT_MS = 2500;
+/** How long a worker gets to save its hot set. */
+const GOODBYE_MS = 500;
+/** gRPC's own prefix to each message. */
+const PREFIX_BYTES = 5;
 /** A call was withdrawn, the context is full, or an idle stage has given its memory back. */
-export const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
+const NO_FAULT_OF_THE_WORKER: readonly string[] = ["cancelled", "context_length_exceeded", "not_found"];
 
-export type LinkState =
-  | { kind: "joining" }
-  | { kind: "ready"; handle: number; arenaBytes: number; backend: string; readsCompact?: boolean }
-  | { kind: "lost"; cause: TitanError };
-
-export interface LinkJob {
-  environment: Environment;
-  worker: WorkerHandle;
-  /** Any change ends the calls that were in flight. */
-  onLinked(linked: boolean, wantsHints: boolean, holdsAll?: boolean): void;
-  onReply(reply: Reply): void;
-  /** Sends the worker what its store lacks, and describes its share. */
-  prepare(options: Pick<SyncOptions, "signal" | "onProgress" | "verify">): Promise<Open>;
-  onProgress?: OnProgress | undefined;
+/** One stream to a worker's expert service. Messages arrive in order, or the stream ends. */
+export interface WorkerStream {
+  write(request: ServeRequest): void;
+  /** Asks the worker to end the stream. */
+  end(): void;
+  cancel(): void;
 }
 
-/** Keeps one worker in service: deploys its share, carries its frames, and brings it back whenever it is lost. */
+export interface StreamEvents {
+  onMessage(response: ServeResponse): void;
+  /** The size of each message, both ways. */
+  onBytes(bytes: number): void;
+  /** May come more than once. The first has the cause. */
+  onEnd(cause: TitanError): void;
+}
+
+/** Opens a stream over gRPC, on a connection of its own. */
+export function dialWorker(worker: WorkerHandle, { onMessage, onBytes, onEnd }: StreamEvents): WorkerStream {
+  optimiseSooner();
+  const client = worker.client(ExpertService, "experts");
+  const { path, requestSerialize, responseDeserialize } = ExpertService.service.Serve;
+  const counted = (message: Buffer): Buffer => {
+    onBytes(PREFIX_BYTES + message.length);
+    return message;
+  };
+  const stream = client.makeBidiStreamRequest(
+    path,
+    (request: ServeRequest) => counted(requestSerialize(request)),
+    (message) => responseDeserialize(counted(message)),
+  );
+  const lose = (why: string): void => onEnd(new TitanError("unavailable", `worker ${worker.name} ${why}`));
+  stream.on("data", onMessage);
+  stream.on("error", (error) => onEnd(fromStatus(error, worker.name)));
+  stream.on("status", () => lose("closed the connection"));
+  client.waitForReady(Date.now() + CONNECT_TIMEOUT_MS, (error) => error && lose("did not answer in time"));
+  return {
+    write: (request) => void (stream.writableEnded || stream.write(request)),
+    end: () => void stream.end(),
+    cancel() {
+      stream.cancel();
+      client.close();
+    },
+  };
+}
+
+export interface LinkEvents {
+  onReply(reply: Reply): void;
+  /** Once for each call of `open`, whether that succeeded or not. */
+  onLost(cause: TitanError): void;
+}
+
+interface Connection {
+  stream: WorkerStream;
+  ended: AbortController;
+  /** Those who wait for the answer to an Open or a Settle. They get undefined if the stream ends. */
+  waiting: ((response?: ServeResponse) => void)[];
+  /** Present once the worker has opened its share. */
+  handle?: number;
+}
+
+/** Carries calls to one worker, over one stream after another, and counts what the worker reports. */
 export class WorkerLink {
-  state: LinkState = { kind: "joining" };
+  readonly worker: WorkerHandle;
   /** Totals since the link was made, whatever restarts the worker has had. */
   counters: Counters = makeCounters();
   wireBytes = 0;
   calls = 0;
   busyMs = 0;
-  losses = 0;
   /** The experts in the worker's memory, each as layer * 65536 + expert. */
   resident = new Set<number>();
   /** Sees each call and its reply, for a timeline. A stage's step goes by its first layer. */
   watcher:
     | { sent(call: { callId: number; layer: number }): void; replied(reply: { callId: number; busyMs: number }): void }
     | undefined;
-  /** Resolves once the first attempt has succeeded or failed. */
-  readonly firstAttempt: Promise<void>;
 
-  readonly #job: LinkJob;
-  readonly #closing = new AbortController();
-  readonly #running: Promise<void>;
-  #call: WorkerCall | undefined;
+  readonly #environment: { clock: Clock; dial: typeof dialWorker };
+  readonly #events: LinkEvents;
+  #connection: Connection | undefined;
   #lastReading: Counters = makeCounters();
-  #attempted = (): void => {};
 
-  constructor(job: LinkJob) {
-    this.#job = job;
-    this.firstAttempt = new Promise((resolve) => {
-      this.#attempted = resolve;
-    });
-    this.#running = this.#keepJoined();
+  constructor(environment: { clock: Clock; dial: typeof dialWorker }, worker: WorkerHandle, events: LinkEvents) {
+    this.#environment = environment;
+    this.worker = worker;
+    this.#events = events;
   }
 
-  send(frame: Frame): void {
+  /**
+   * Resolves to undefined if the worker was lost on the way. The stream is made before `describe` runs, so that its
+   * quick keepalive also watches over a deploy.
+   */
+  async open(describe: (signal: AbortSignal) => Promise<Open>): Promise<Opened | undefined> {
+    const isCurrent = (): boolean => this.#connection === connection;
+    const stream = this.#environment.dial(this.worker, {
+      onMessage: (response) => isCurrent() && this.#receive(response),
+      onEnd: (cause) => isCurrent() && this.drop(cause),
+      onBytes: (bytes) => {
+        if (this.#connection?.handle !== undefined) this.wireBytes += bytes;
+      },
+    });
+    const connection: Connection = { stream, ended: new AbortController(), waiting: [] };
+    this.#connection = connection;
+    try {
+      const open = await describe(connection.ended.signal);
+      const opened = isCurrent() ? (await this.#ask({ open }))?.opened : undefined;
+      if (!opened || !isCurrent()) throw new TitanError("incompatible", `worker ${this.worker.name} opened no share`);
+      connection.handle = opened.handle;
+      this.#lastReading = opened.counters ?? makeCounters();
+      this.resident = new Set(opened.resident);
+      return opened;
+    } catch (error) {
+      if (isCurrent()) this.drop(toTitanError(error));
+      return undefined;
+    }
+  }
+
+  send(frame: Frame & { callId: number; layer: number }): void {
     this.watcher?.sent(frame);
-    if (this.state.kind === "ready") this.#call?.send({ frame: { ...frame, handle: this.state.handle } });
+    this.#write({ frame: { ...frame, handle: this.#connection?.handle } });
   }
 
   sendStep(step: StageStep & { callId: number }, firstLayer: number): void {
     this.watcher?.sent({ callId: step.callId, layer: firstLayer });
-    if (this.state.kind === "ready") this.#call?.send({ step });
-  }
-
-  /** Gives the worker up, until it has joined again. */
-  drop(cause: TitanError): void {
-    this.#call?.abort(cause);
+    this.#write({ step });
   }
 
   cancel(callId: number): void {
-    if (this.state.kind === "ready") this.#call?.send({ cancel: { callId } });
+    this.#write({ cancel: { callId } });
   }
 
   /** Waits for the worker's background fill, and renews `counters`. Returns the most that its cache has held. */
   async settle(): Promise<number> {
-    const answer = this.state.kind === "ready" ? await this.#call?.ask({ settle: {} }).catch(() => {}) : undefined;
+    const answer = this.#connection?.handle === undefined ? undefined : await this.#ask({ settle: {} });
     this.#count(answer?.settled?.counters);
     return answer?.settled?.peakBytes ?? 0;
   }
 
-  async close(): Promise<void> {
-    this.#closing.abort(new TitanError("cancelled", "interrupted"));
-    if (this.state.kind === "ready") this.#call?.end();
-    else this.#call?.abort(this.#closing.signal.reason);
-    await this.#running;
-  }
-
-  async #keepJoined(): Promise<void> {
-    const { signal } = this.#closing;
-    for (let waitMs = FIRST_RETRY_MS; !signal.aborted; ) {
-      const startMs = this.#job.environment.clock.nowMs();
-      const cause = await this.#serveUntilLost().catch(toTitanError);
-      const wasSteady = this.state.kind === "ready" && this.#job.environment.clock.nowMs() - startMs > MAX_RETRY_MS;
-      this.#lose(cause);
-      this.#attempted();
-      waitMs = wasSteady ? FIRST_RETRY_MS : Math.min(2 * waitMs, MAX_RETRY_MS);
-      const passing = ["unavailable", "data_loss"].includes(cause.code);
-      if (signal.aborted) break;
-      await new Promise<void>((wake) => {
-        const stop = (): void => {
-          timer.cancel();
-          signal.removeEventListener("abort", stop);
-          wake();
-        };
-        const timer = this.#job.environment.clock.after(passing ? waitMs : REFUSED_RETRY_MS, stop);
-        signal.addEventListener("abort", stop);
-      });
-    }
-  }
-
-  async #serveUntilLost(): Promise<never> {
-    const { worker, onLinked, prepare, onProgress } = this.#job;
-    const rejoining = this.state.kind === "lost";
-    if (rejoining) await worker.rehandshake({ signal: this.#closing.signal });
-    this.#closing.signal.throwIfAborted();
-    // The stream is made first, so that its quick keepalive also watches over the deploy.
-    const call = new WorkerCall(this.#job.environment, worker, {
-      onReply: (reply) => this.#receive(reply),
-      onBytes: (bytes) => {
-        if (this.state.kind === "ready") this.wireBytes += bytes;
-      },
-    });
-    this.#call = call;
-    try {
-      // Where one record was damaged, others may be.
-      const verify = this.state.kind === "lost" && this.state.cause.code === "data_loss";
-      const open = await prepare({ signal: call.signal, onProgress: rejoining ? undefined : onProgress, verify });
-      const { opened } = await call.ask({ open: { ...open, cold: Boolean(open.cold) && !rejoining } });
-      if (!opened) throw new TitanError("incompatible", `worker ${worker.name} did not open its share`);
-      this.#lastReading = opened.counters ?? makeCounters();
-      this.resident = new Set(opened.resident);
-      const { handle, arenaBytes, backend, readsCompact } = opened;
-      this.state = { kind: "ready", handle, arenaBytes, backend, readsCompact };
-      onLinked(true, opened.wantsHints, opened.holdsAll);
-      if (rejoining) log.info(`worker ${worker.name} is back`);
-      this.#attempted();
-      if (!call.signal.aborted) await once(call.signal, "abort");
-    } catch (error) {
-      call.abort(error);
-    }
-    throw call.signal.reason;
-  }
-
-  #lose(cause: TitanError): void {
-    if (this.state.kind !== "lost" && !this.#closing.signal.aborted) {
-      this.losses++;
-      log.warn(withHint(`${cause.message}; going on without it`, cause.hint));
-    }
-    this.state = { kind: "lost", cause };
+  /** Gives the worker up, until the next `open`. */
+  drop(cause: TitanError): void {
+    const connection = this.#connection;
+    if (!connection) return;
+    this.#connection = undefined;
     this.resident.clear();
-    this.#job.onLinked(false, false);
+    connection.ended.abort(cause);
+    connection.stream.cancel();
+    for (const answer of connection.waiting) answer();
+    this.#events.onLost(cause);
   }
 
-  #receive(reply: Reply): void {
-    const { worker, onReply } = this.#job;
-    const { errorCode } = reply;
-    onReply(reply);
+  /** Ends the stream from this side. It is cut off if the worker does not follow soon. */
+  async close(): Promise<void> {
+    const connection = this.#connection;
+    const cutOff = (): void => this.drop(new TitanError("cancelled", "interrupted"));
+    if (connection?.handle === undefined) return cutOff();
+    const timer = this.#environment.clock.after(GOODBYE_MS, cutOff);
+    connection.stream.end();
+    await new Promise((resolve) => connection.ended.signal.addEventListener("abort", resolve));
+    timer.cancel();
+  }
+
+  #write(request: ServeRequest): void {
+    if (this.#connection?.handle !== undefined) this.#connection.stream.write(request);
+  }
+
+  #ask(request: ServeRequest): Promise<ServeResponse | undefined> {
+    return new Promise((resolve) => {
+      this.#connection?.waiting.push(resolve);
+      this.#connection?.stream.write(request);
+    });
+  }
+
+  #receive(response: ServeResponse): void {
+    const { reply } = response;
+    if (!reply) {
+      this.#connection?.waiting.shift()?.(response);
+      return;
+    }
+    this.#events.onReply(reply);
     this.watcher?.replied(reply);
     this.calls++;
     this.busyMs += reply.busyMs;
@@ -179,9 +206,9 @@ export class WorkerLink {
     for (const expert of reply.loaded) this.resident.add(expert);
     for (const expert of reply.evicted) this.resident.delete(expert);
     // Joining again also repairs the store, if a damaged record was the cause.
-    if (errorCode && !NO_FAULT_OF_THE_WORKER.includes(errorCode)) {
-      const code = isErrorCode(errorCode) ? errorCode : "internal";
-      this.drop(new TitanError(code, `worker ${worker.name}: ${reply.errorMessage}`));
+    if (reply.errorCode && !NO_FAULT_OF_THE_WORKER.includes(reply.errorCode)) {
+      const code = isErrorCode(reply.errorCode) ? reply.errorCode : "internal";
+      this.drop(new TitanError(code, `worker ${this.worker.name}: ${reply.errorMessage}`));
     }
   }
 

@@ -16,19 +16,19 @@ import { predictStages } from "./stage-cost.js";
 import type { StageProblem } from "./stage-memory.js";
 
 /** The block numbers at which an architecture may be cut, the block count included; and if at none, why. */
-export type Cuts = () => Promise<{ allowed: number[]; refusal?: string | undefined }>;
+export type Cuts = { allowed: number[]; refusal?: string | undefined };
 
 export interface ChoiceOptions extends Pick<PlanOptions, "localWorkers" | "replicas"> {
   placement: "auto" | PlannedKind | "stages";
   /** Whether stages are an alternative to the other kinds. */
   stages: boolean;
-  /** Asked only if stages are forced or would win. Without it, any cut will do. */
+  /** Without it, any cut will do. */
   cuts?: Cuts | undefined;
 }
 
 /** Undefined means any block. Throws if the model cannot be cut at all. */
-export async function requireCuts({ architecture }: ModelLayout, cuts?: Cuts): Promise<number[] | undefined> {
-  const { allowed, refusal = "it has no place for a cut" } = (await cuts?.()) ?? {};
+export function requireCuts({ architecture }: ModelLayout, cuts?: Cuts): number[] | undefined {
+  const { allowed, refusal = "it has no place for a cut" } = cuts ?? {};
   if (allowed?.length !== 0) return allowed;
   throw new TitanError("unsupported", `${architecture} cannot be cut into stages: ${refusal}`, {
     hint: "Use --placement auto, layers or striped.",
@@ -49,11 +49,7 @@ function checkForced({ layout, nodes }: StageProblem, options: ChoiceOptions, pl
 }
 
 /** Weighs pipeline stages against the best way to shard experts. */
-export async function choosePlan(
-  problem: StageProblem,
-  options: ChoiceOptions,
-  previous?: PreviousPlan,
-): Promise<Plan> {
+export function choosePlan(problem: StageProblem, options: ChoiceOptions, previous?: PreviousPlan): Plan {
   const { layout, nodes, capacity, wire, promptTokens, sequences } = problem;
   const { placement, localWorkers = false, replicas } = options;
   const wasStaged = previous?.stages !== undefined;
@@ -75,7 +71,7 @@ export async function choosePlan(
   const beside = (plan: Plan): Plan => ({ ...plan, alternatives: [...sharded.alternatives, ...plan.alternatives] });
 
   if (placement === "stages") {
-    const allowed = await requireCuts(layout, options.cuts);
+    const allowed = requireCuts(layout, options.cuts);
     checkForced(problem, options, allowed?.length ?? layout.blockCount);
     const stages = chooseStages(problem, { ...forcing, allowed });
     if (!stages) throw stagesDoNotFit("the model cannot be cut into a stage for each worker");
@@ -95,7 +91,7 @@ export async function choosePlan(
       return stages && predictStages(usual, stages).decodeTokensPerSec >= bar ? stages : undefined;
     };
     const hoped = winner();
-    const cuts = hoped && (await options.cuts?.());
+    const cuts = hoped && options.cuts;
     if (cuts?.allowed.length === 0) return sharded;
     const stages = cuts && !cutsAt(hoped ?? [], cuts.allowed) ? winner(cuts.allowed) : hoped;
     if (stages) {

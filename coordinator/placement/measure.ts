@@ -95,7 +95,7 @@ export async function measureWorker(
   options: MeasureOptions = {},
 ): Promise<Measured> {
   const { name, hello, address } = worker;
-  const machine = await machineOf(worker);
+  const machine = machineOf(worker);
   const here = machine === THIS_MACHINE;
   const shape = shapeOf(layout);
   const node = here ? machine : hello.nodeId;

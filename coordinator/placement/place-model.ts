@@ -1,9 +1,10 @@
 import { log } from "../../core/log.js";
-import { type Budget, budgetBytes, formatBytes, MiB } from "../../core/units.js";
+import { type Budget, budgetBytes, formatBytes } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { BackendChoice } from "../../native/addon.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { Cluster } from "../cluster/connect.js";
+import { estimateMemory, reservedBytes, USUAL_CHUNK } from "./admission.js";
 import { resolveBudgets } from "./budgets.js";
 import type { PlannedKind } from "./candidates.js";
 import { type Cuts, choosePlan } from "./choose-plan.js";
@@ -11,9 +12,9 @@ import type { NodeFacts, WireMode } from "./facts.js";
 import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
 import { ownersOf } from "./placement.js";
-import { noStagesHere, planFromFile } from "./plan-from-file.js";
+import { noStagesHere, type PlanFile, planFromFile, readPlanFile } from "./plan-from-file.js";
 import { PlanHistory } from "./plan-history.js";
-import { dependsOnSpeed, type Plan } from "./plan-placement.js";
+import { dependsOnSpeed, type Plan, type PreviousPlan } from "./plan-placement.js";
 
 export type PlacementChoice = "auto" | PlannedKind | "stages" | { file: string };
 
@@ -56,15 +57,9 @@ export interface PlacedModel extends Plan {
 }
 
 export const DEFAULT_CONTEXT_TOKENS = 4096;
-/** Activations, logits and the process itself. */
-const WORKING_BYTES = 300 * MiB;
 
 export function contextTokensOf(layout: ModelLayout, ctx: number | undefined): number {
   return ctx ?? Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength);
-}
-
-function estimateReservedBytes(layout: ModelLayout, ctx: number | undefined): number {
-  return layout.denseBytes + contextTokensOf(layout, ctx) * layout.kvBytesPerToken + WORKING_BYTES;
 }
 
 function ownDevice(
@@ -90,14 +85,15 @@ async function gatherOffers(layout: ModelLayout, cluster: Cluster, options: Plac
 
 function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceOptions, shared: boolean): number[] {
   if (options.capacity !== undefined) return offers.map((offer) => offer.limitBytes);
-  const reservedBytes = options.reservedBytes ?? estimateReservedBytes(layout, options.ctx);
+  const estimate = estimateMemory(layout, contextTokensOf(layout, options.ctx));
+  const reserved = options.reservedBytes ?? reservedBytes(layout, estimate, USUAL_CHUNK, offers.length > 1);
   for (const { name, wanted, limitBytes, totalBytes } of offers) {
     const bytes = budgetBytes(wanted, layout.expertBytes, 0);
     if (bytes <= totalBytes && limitBytes < Math.min(bytes, layout.expertBytes)) {
       log.warn(`${name} offers ${formatBytes(limitBytes)} for experts, not the ${formatBytes(bytes)} asked for`);
     }
   }
-  return resolveBudgets(layout, offers, { reservedBytes, coordinatorFirst: !shared });
+  return resolveBudgets(layout, offers, { reservedBytes: reserved, coordinatorFirst: !shared });
 }
 
 /** Whether the plan turns on the nodes' real speeds. */
@@ -108,13 +104,20 @@ function needsSpeeds(layout: ModelLayout, nodes: NodeFacts[], options: PlaceOpti
   return dependsOnSpeed(layout, nodes, { placement, localWorkers, capacity });
 }
 
-/** Decides which node computes which expert. In the result, `nodes[i + 1]` is `cluster.workers[i]`. */
-export async function placeModel(
-  layout: ModelLayout,
-  cluster: Cluster,
-  options: PlaceOptions = {},
-): Promise<PlacedModel> {
-  const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens, sequences, cuts, signal } = options;
+/** What the nodes have and can do, and what was asked or decided before. `nodes[i + 1]` is `cluster.workers[i]`. */
+export interface ClusterFacts {
+  nodes: NodeFacts[];
+  localWorkers: boolean;
+  /** The plan file that the user named, or else the plan in use. */
+  filed?: PlanFile | undefined;
+  previous?: PreviousPlan | undefined;
+  /** Makes a plan the one in use, unless this is a dry run. */
+  remember(plan: Plan): Promise<void>;
+}
+
+/** Asks the nodes for their memory, and measures their speeds if the plan turns on those. */
+export async function gatherFacts(layout: ModelLayout, cluster: Cluster, options: PlaceOptions): Promise<ClusterFacts> {
+  const { placement = "auto", capacity, replicas = 0, signal } = options;
   if (placement === "stages" && options.stages === false) throw noStagesHere();
   const localWorkers = cluster.workers.some((worker) => worker.local);
   const offers = await gatherOffers(layout, cluster, options);
@@ -126,29 +129,49 @@ export async function placeModel(
   });
   const probing = { ...ownDevice(cluster, options), refresh: options.measure === "afresh" || options.replan, signal };
   const measures = options.measure || needsSpeeds(layout, assumed, options, localWorkers);
-  const facts = measures ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
-  const measured = facts.every(({ source }) => source === "measured");
-  const contextTokens = contextTokensOf(layout, options.ctx);
-  const problem = { layout, nodes: facts, wire, capacity, promptTokens, sequences, contextTokens };
+  const nodes = measures ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
+  const facts = { nodes, localWorkers, remember: async () => {} };
 
   if (typeof placement === "object") {
-    const known = [...(cluster.config?.workers ?? []), ...cluster.absent].map(({ name }) => name);
-    const away = [...new Set(known)].filter((name) => !facts.some((node) => node.name === name));
-    return { ...(await planFromFile(problem, placement.file, away, options)), facts, measured };
+    const names = [...nodes, ...(cluster.config?.workers ?? []), ...cluster.absent].map(({ name }) => name);
+    return { ...facts, filed: await readPlanFile(layout, placement.file, [...new Set(names)]) };
   }
-
+  if (nodes.length === 1 || placement === "local") return facts;
   // The wire mode, the context and the concurrency are left out: a run that differs from its deploy only in those
   // should send nothing.
   const asked = offers.map(({ key, wanted }) => JSON.stringify([key, wanted])).sort();
   const history = new PlanHistory(layout, { placement, capacity, replicas, asked, stages: options.stages !== false });
-  const keys = facts.map(({ key }) => key);
-  const hasHistory = facts.length > 1 && placement !== "local";
-  const previous = hasHistory && !options.replan ? await history.previous(keys.slice(1)) : undefined;
-  const stages = options.stages ?? Boolean(cuts || options.described);
-  const plan = await choosePlan(problem, { placement, localWorkers, replicas, stages, cuts }, previous);
-  if (hasHistory && plan.kind !== "file" && options.remember !== false && !options.described) {
+  const keys = nodes.map(({ key }) => key);
+  const remember = async (plan: Plan): Promise<void> => {
+    if (plan.kind === "file" || options.remember === false || options.described) return;
     const kind = plan.kind === "stages" ? "layers" : plan.kind;
     await history.remember({ kind, keys, owners: ownersOf(layout, plan), stages: plan.stages });
-  }
-  return { ...plan, facts, measured };
+  };
+  return { ...facts, previous: options.replan ? undefined : await history.previous(keys.slice(1)), remember };
+}
+
+/** Decides which node computes which expert, from the facts alone. */
+export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOptions): PlacedModel {
+  const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens, sequences, cuts } = options;
+  const { nodes, localWorkers, filed, previous } = facts;
+  const contextTokens = contextTokensOf(layout, options.ctx);
+  const problem = { layout, nodes, wire, capacity, promptTokens, sequences, contextTokens };
+  const stages = options.stages ?? Boolean(cuts || options.described);
+  const plan =
+    typeof placement === "object"
+      ? planFromFile(problem, filed as PlanFile, options)
+      : choosePlan(problem, { placement, localWorkers, replicas, stages, cuts }, previous);
+  return { ...plan, facts: nodes, measured: nodes.every(({ source }) => source === "measured") };
+}
+
+/** Gathers the facts, decides, and remembers. */
+export async function placeModel(
+  layout: ModelLayout,
+  cluster: Cluster,
+  options: PlaceOptions = {},
+): Promise<PlacedModel> {
+  const facts = await gatherFacts(layout, cluster, options);
+  const placed = place(layout, facts, options);
+  await facts.remember(placed);
+  return placed;
 }

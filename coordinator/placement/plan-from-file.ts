@@ -1,6 +1,7 @@
 import { TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
+import type { ModelLayout } from "../../models/layout.js";
 import { assemble, checkCapacity } from "./arenas.js";
 import { type ChoiceOptions, requireCuts } from "./choose-plan.js";
 import { predict } from "./cost-model.js";
@@ -24,12 +25,7 @@ function fromOwners(problem: Problem, written: Owners, reason: string): Plan {
   return { ...placement, prediction, alternatives: [{ kind: "file", prediction }], leftOut };
 }
 
-async function fromStages(
-  problem: StageProblem,
-  written: Stage[],
-  reason: string,
-  cuts: ChoiceOptions["cuts"],
-): Promise<Plan> {
+function fromStages(problem: StageProblem, written: Stage[], reason: string, cuts: ChoiceOptions["cuts"]): Plan {
   const { layout, nodes } = problem;
   const present = written.filter(({ node }) => node < nodes.length);
   if (present.length === 1) {
@@ -40,7 +36,7 @@ async function fromStages(
     );
   }
   const stages = present.map((stage, at) => ({ ...stage, first: present[at - 1]?.end ?? 0 }));
-  const allowed = await requireCuts(layout, cuts);
+  const allowed = requireCuts(layout, cuts);
   const refused = stages.slice(0, -1).find(({ end }) => allowed?.includes(end) === false);
   if (refused) {
     throw new TitanError("unsupported", `${layout.architecture} cannot be cut before block ${refused.end}`, {
@@ -53,19 +49,24 @@ async function fromStages(
   return { ...plan, leftOut: leftOutOf(plan.nodes, () => "the file gives it no stage") };
 }
 
-/**
- * `away` names the workers that the file may use but that are not here. Their experts fall to the next owner, and
- * their blocks to the next stage.
- */
-export async function planFromFile(
+export interface PlanFile {
+  path: string;
+  /** The nodes that are here, in order, and then the workers that the file may use but that are away. */
+  names: string[];
+  written: Owners | { stages: Stage[] };
+}
+
+export async function readPlanFile(layout: ModelLayout, path: string, names: string[]): Promise<PlanFile> {
+  return { path, names, written: await loadYamlFile(expandHome(path), planFileFormat(layout, names)) };
+}
+
+/** The experts of a worker that is away fall to the next owner, and its blocks to the next stage. */
+export function planFromFile(
   problem: StageProblem,
-  path: string,
-  away: string[],
+  { path, names, written }: PlanFile,
   { stages: mayStage = true, cuts }: { stages?: boolean | undefined; cuts?: ChoiceOptions["cuts"] } = {},
-): Promise<Plan> {
+): Plan {
   checkCapacity(problem);
-  const names = [...problem.nodes.map(({ name }) => name), ...away];
-  const written = await loadYamlFile(expandHome(path), planFileFormat(problem.layout, names));
   const used = new Set("stages" in written ? written.stages.map(({ node }) => node) : written.flat(2));
   const without = names.filter((_, node) => node >= problem.nodes.length && used.has(node)).join(", ");
   const reason = `As ${path} says${without && `, with other nodes standing in for ${without}`}.`;

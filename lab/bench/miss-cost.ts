@@ -2,7 +2,7 @@ import type { WorkerHandle } from "../../coordinator/cluster/connect.js";
 import { syncShare } from "../../coordinator/cluster/sync.js";
 import { REAL_ENVIRONMENT } from "../../coordinator/inference/environment.js";
 import { cacheSettings } from "../../coordinator/inference/options.js";
-import { WorkerCall } from "../../coordinator/inference/worker-call.js";
+import { WorkerLink } from "../../coordinator/inference/worker-link.js";
 import { TitanError } from "../../core/errors.js";
 import { median } from "../../core/statistics.js";
 import { expertHashes } from "../../models/hashes/expert-hashes.js";
@@ -51,30 +51,34 @@ export async function measureMiss(
   await syncShare(worker, layout, share, { signal });
   const [hashed] = await expertHashes(layout, share, { signal });
   let waiting = { resolve(_: Reply): void {}, reject(_: unknown): void {} };
-  const call = new WorkerCall(REAL_ENVIRONMENT, worker, { onReply: (reply) => waiting.resolve(reply), onBytes() {} });
-  call.signal.addEventListener("abort", () => waiting.reject(call.signal.reason));
+  let lostBy: TitanError | undefined;
+  const link = new WorkerLink(REAL_ENVIRONMENT, worker, {
+    onReply: (reply) => waiting.resolve(reply),
+    onLost(cause) {
+      lostBy = cause;
+      waiting.reject(cause);
+    },
+  });
   try {
-    const { opened } = await call.ask({
-      open: {
-        protocol: PROTOCOL,
-        engineBuild: ENGINE_BUILD,
-        coordinator: "titan bench",
-        // A name of its own keeps the model's saved hot set out of this.
-        model: `${layout.name} (cost of a miss)`,
-        layers: [{ ...layer, ...hashed, steps }],
-        budgetBytes: layer.expertsUsed * layer.bytesPerExpert,
-        cache: cacheSettings({ policy: "lru", predictor: "none" }),
-        cold: true,
-      },
-    });
+    const opened = await link.open(async () => ({
+      protocol: PROTOCOL,
+      engineBuild: ENGINE_BUILD,
+      coordinator: "titan bench",
+      // A name of its own keeps the model's saved hot set out of this.
+      model: `${layout.name} (cost of a miss)`,
+      layers: [{ ...layer, ...hashed, steps }],
+      budgetBytes: layer.expertsUsed * layer.bytesPerExpert,
+      cache: cacheSettings({ policy: "lru", predictor: "none" }),
+      cold: true,
+    }));
     const misses: MissCost[] = [];
     let before = opened?.counters;
     for (let callId = 1; callId <= SAMPLES; callId++) {
       signal.throwIfAborted();
-      call.signal.throwIfAborted();
+      if (lostBy) throw lostBy;
       const { counters, busyMs, errorMessage } = await new Promise<Reply>((resolve, reject) => {
         waiting = { resolve, reject };
-        call.send({ frame: { ...frameFor(layout, layer, callId % experts.length), callId, handle: opened?.handle } });
+        link.send({ ...frameFor(layout, layer, callId % experts.length), callId });
       });
       if (!counters || !before) throw new TitanError("unavailable", `worker ${worker.name}: ${errorMessage}`);
       const [readMs, computeMs] = [counters.diskMs - before.diskMs, counters.computeMs - before.computeMs];
@@ -87,6 +91,6 @@ export async function measureMiss(
     const typical = (part: keyof MissCost): number => median(misses.map((miss) => miss[part]));
     return { readMs: typical("readMs"), installMs: typical("installMs"), computeMs: typical("computeMs") };
   } finally {
-    call.end();
+    await link.close();
   }
 }

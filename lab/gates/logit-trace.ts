@@ -1,5 +1,6 @@
+import { feed } from "../../coordinator/inference/feed.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
-import { klDivergence } from "../../coordinator/inference/logits.js";
+import { klDivergence } from "../common/kl-divergence.js";
 
 /** A prompt, and for each step of its answer the logits and the token that greedy sampling took. */
 export interface Trace {
@@ -40,22 +41,16 @@ export async function traceAnswer(
   tracing: Tracing,
 ): Promise<Trace> {
   const { length, forced, beforeStep, signal } = tracing;
-  const { chunkTokens } = model.plan.context;
-  await model.engine.rollback(0, 0);
   await model.engine.setSampler(0, { temperature: 0 }, prompt);
   const steps: Trace["steps"] = [];
   const fed = [...prompt];
-  for (let position = 0; steps.length < length; ) {
-    const tokens = fed.slice(position, position + chunkTokens);
-    const sample = position + tokens.length === fed.length;
-    beforeStep?.(steps.length);
-    const entry = { sequence: 0, position, tokens, outputs: sample ? 1 : 0, sample };
-    const { logits, sampled } = await model.step([entry], { logits: sample, signal });
-    position += tokens.length;
-    if (!sample) continue;
+  beforeStep?.(0);
+  for await (const { entry, logits, sampled } of feed(model, fed, { logits: true, sample: true, signal })) {
+    if (!entry.sample) continue;
     const token = sampled[0] as number;
-    fed.push(forced?.steps[steps.length]?.token ?? token);
-    steps.push({ token, logits });
+    if (steps.push({ token, logits }) === length) break;
+    fed.push(forced?.steps[steps.length - 1]?.token ?? token);
+    beforeStep?.(steps.length);
   }
   return { id, prompt, steps };
 }

@@ -3,6 +3,7 @@ import type { WorkerHandle } from "../../coordinator/cluster/connect.js";
 import { loadModel } from "../../coordinator/inference/load.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import { withProbe } from "../../coordinator/inference/model-file.js";
+import { describeNodes } from "../../coordinator/inference/nodes.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, makePrompt } from "../../coordinator/inference/prompt.js";
 import { log } from "../../core/log.js";
@@ -111,9 +112,9 @@ export class Trials {
 
   /** Tries the coordinator alone and then with each worker. It can compute any expert, so nothing is loaded again. */
   async #blame(model: LoadedModel, isOff: (comparison: Comparison) => boolean): Promise<string[]> {
-    const linked = model.links.flatMap((link, node) => (link?.state.kind === "ready" ? [node] : []));
-    const nameOf = (node: number): string => model.plan.cluster.workers[node - 1]?.name ?? COORDINATOR_NAME;
-    if (linked.length === 0 || model.plan.placement?.kind === "stages") return [0, ...linked].map(nameOf);
+    const linked = describeNodes(model).flatMap(({ state }, node) => (node > 0 && state === "ready" ? [node] : []));
+    const nameOf = (node: number): string => model.cluster.workers[node - 1]?.name ?? COORDINATOR_NAME;
+    if (linked.length === 0 || model.topology.placement?.kind === "stages") return [0, ...linked].map(nameOf);
     const culprits: string[] = [];
     for (const only of [0, ...linked]) {
       for (const node of linked) model.engine.setLinked(node, node === only, false);
@@ -160,7 +161,7 @@ export class Trials {
         return {
           ...comparison,
           // A lost stage's KV cache is computed again in batches, which changes low bits.
-          inexact: isInexact(model, workers) || model.plan.placement?.kind === "stages",
+          inexact: isInexact(model, workers) || model.topology.placement?.kind === "stages",
           atToken,
           served,
           lost: Boolean(model.usage().nodes[1]?.losses),

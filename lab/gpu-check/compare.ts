@@ -1,10 +1,11 @@
+import { forcedLogits } from "../../coordinator/inference/feed.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
-import { forcedLogits, klDivergence } from "../../coordinator/inference/logits.js";
 import { TitanError } from "../../core/errors.js";
 import { titanHome } from "../../core/paths.js";
 import { percentile } from "../../core/statistics.js";
 import { generateModel } from "../../models/generated/generate.js";
 import { variedTokens } from "../../models/generated/random.js";
+import { klDivergence } from "../common/kl-divergence.js";
 import { onPath } from "./paths.js";
 import { withSteadyRouting } from "./steady-routing.js";
 import { type Divergence, MODELS, type Tasks } from "./tasks.js";

@@ -1,6 +1,7 @@
 import { type Cluster, connectCluster } from "../../coordinator/cluster/connect.js";
 import { loadModel } from "../../coordinator/inference/load.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
+import { describeNodes } from "../../coordinator/inference/nodes.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { TitanError } from "../../core/errors.js";
 import type { Budget } from "../../core/units.js";
@@ -31,7 +32,7 @@ function optionsOf(path: Path, experts: number): LoadOptions {
 async function checkPathWasTaken(model: LoadedModel, path: Path, backend: BackendChoice): Promise<void> {
   const wanted = addon().describeDevice(backend).backend;
   const { nodes } = model.usage();
-  const faults = (await model.describeNodes()).flatMap((node, at) => {
+  const faults = describeNodes(model).flatMap((node, at) => {
     const usage = nodes[at];
     if (node.state !== "ready" || !usage || usage.failovers + usage.losses > 0) return `${node.name} was lost`;
     if (node.backend !== wanted) return `${node.name} computed on ${node.backend}`;

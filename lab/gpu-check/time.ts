@@ -1,3 +1,4 @@
+import { feedAll } from "../../coordinator/inference/feed.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import { titanHome } from "../../core/paths.js";
 import { median } from "../../core/statistics.js";
@@ -14,22 +15,17 @@ const ENOUGH_MS = 20_000;
 type Rates = Record<"prefill" | "decode", number>;
 
 /** Tokens a second, with `each` to a step. */
-async function feed(model: LoadedModel, tokens: number[], from: number, each: number): Promise<number> {
-  await model.engine.rollback(0, from);
+async function rateOf(model: LoadedModel, tokens: number[], from: number, each: number): Promise<number> {
+  await model.sequences.rollback(0, from);
   const startMs = performance.now();
-  for (let at = 0; at < tokens.length; at += each) {
-    const outputs = each === 1 || at + each >= tokens.length ? 1 : 0;
-    await model.step([
-      { sequence: 0, position: from + at, tokens: tokens.slice(at, at + each), outputs, sample: false },
-    ]);
-  }
+  await feedAll(model, tokens, { from, chunk: each, outputs: each === 1 ? "all" : "last" });
   return (1000 * tokens.length) / (performance.now() - startMs);
 }
 
 async function ratesOf(model: LoadedModel, tokens: number[]): Promise<Rates> {
   return {
-    prefill: await feed(model, tokens.slice(0, PROMPT_TOKENS), 0, model.plan.context.chunkTokens),
-    decode: await feed(model, tokens.slice(PROMPT_TOKENS), PROMPT_TOKENS, 1),
+    prefill: await rateOf(model, tokens.slice(0, PROMPT_TOKENS), 0, model.plan.context.chunkTokens),
+    decode: await rateOf(model, tokens.slice(PROMPT_TOKENS), PROMPT_TOKENS, 1),
   };
 }
 

@@ -1,4 +1,4 @@
-import { type SnakeCased, snakeCased } from "../../coordinator/inference/run-record.js";
+import { type SnakeCased, snakeCased } from "../../coordinator/scheduling/run-record.js";
 import { log } from "../../core/log.js";
 import { sum } from "../../core/statistics.js";
 import { checkSameVocabulary, pathOf } from "../../models/hashes/model-identity.js";
@@ -87,7 +87,7 @@ export async function compareVariants(
     log.info(`Variant ${at + 1} of ${variants.length}: ${name}`);
     await withSubject({ name, layout, options: { ...options, measure: true } }, reference, async (model) => {
       const { quality, decoding } = await measureQuality(model, reference, name);
-      const nodes = await nodeCosts(model.plan, decoding);
+      const nodes = await nodeCosts(model, decoding);
       costs.push(nodes);
       results.push({
         ...modelFigures(name, layout),

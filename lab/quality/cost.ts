@@ -1,5 +1,5 @@
 import { COORDINATOR_NAME } from "../../coordinator/cluster/config.js";
-import type { LoadPlan } from "../../coordinator/inference/load-plan.js";
+import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import { ASSUMED_RATES, type Rates } from "../../coordinator/placement/facts.js";
 import { measureLocal } from "../../coordinator/placement/measure.js";
 import { sum } from "../../core/statistics.js";
@@ -21,7 +21,10 @@ export function weightBytesPerToken(layout: ModelLayout): number {
   return layout.denseBytes - layout.inputOnlyBytes + usedExpertBytes(layout);
 }
 
-async function predictedCosts({ layout, options, placement }: LoadPlan): Promise<NodeCost[]> {
+async function predictedCosts({
+  plan: { layout, options },
+  topology: { placement },
+}: LoadedModel): Promise<NodeCost[]> {
   const total = weightBytesPerToken(layout);
   if (!placement) {
     const rates = { ...ASSUMED_RATES, ...(await measureLocal(layout, options)) };
@@ -35,9 +38,9 @@ async function predictedCosts({ layout, options, placement }: LoadPlan): Promise
   });
 }
 
-/** For a plan that was made with `measure`. What decoding has shown overrules the planner, and a probe that it outran. */
-export async function nodeCosts(plan: LoadPlan, decoding: Decoding | undefined): Promise<NodeCost[]> {
-  const predicted = await predictedCosts(plan);
+/** For a model that was loaded with `measure`. What decoding has shown overrules the planner, and a probe that it outran. */
+export async function nodeCosts(model: LoadedModel, decoding: Decoding | undefined): Promise<NodeCost[]> {
+  const predicted = await predictedCosts(model);
   if (!decoding) return predicted;
   return predicted.map((cost, node) => {
     const diskBytes = decoding.diskBytesPerToken[node] ?? 0;

@@ -1,3 +1,4 @@
+import { feed, feedAll } from "../../coordinator/inference/feed.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import { type Usage, usageSince } from "../../coordinator/inference/usage.js";
 import { TitanError } from "../../core/errors.js";
@@ -27,23 +28,19 @@ export async function* forceWindow(
   window: readonly number[],
   { decode, signal, onStep }: Forcing,
 ): AsyncGenerator<Distribution> {
-  const { chunkTokens, maxOutputs } = model.plan.context;
   const { first } = scoredPart(window.length);
   const codes = new Uint16Array(model.engine.vocabularySize());
-  await model.engine.rollback(0, 0);
-  for (let position = 0; position < window.length - 1; ) {
-    const scored = position >= first;
-    const end = scored
-      ? Math.min(window.length - 1, position + (decode ? 1 : maxOutputs))
-      : Math.min(first, position + chunkTokens);
-    const tokens = window.slice(position, end);
-    const before = model.usage();
-    const entry = { sequence: 0, position, tokens, outputs: scored ? tokens.length : 0, sample: false };
-    const { logits } = await model.step([entry], { logits: scored, signal });
-    if (scored) onStep?.(usageSince(model.usage(), before));
+  await feedAll(model, window.slice(0, first), { outputs: "none", signal });
+  const chunk = decode ? 1 : model.plan.context.maxOutputs;
+  let before = model.usage();
+  const steps = feed(model, window.slice(first, -1), { from: first, chunk, outputs: "all", logits: true, signal });
+  for await (const { entry, logits } of steps) {
+    const now = model.usage();
+    onStep?.(usageSince(now, before));
+    before = now;
     for (let row = 0; row < entry.outputs; row++) {
       const own = logits.subarray(row * codes.length, (row + 1) * codes.length);
-      const distribution = encodeLogits(own, window[position + row + 1] as number, codes);
+      const distribution = encodeLogits(own, window[entry.position + row + 1] as number, codes);
       if (!Number.isFinite(distribution.nll)) {
         throw new TitanError("data_loss", `${model.plan.layout.files[0]?.path} gives logits that are not finite`, {
           hint: "The file is damaged, or quantised past what the model bears.",
@@ -51,6 +48,5 @@ export async function* forceWindow(
       }
       yield distribution;
     }
-    position = end;
   }
 }

@@ -1,8 +1,8 @@
-import { generate } from "../../coordinator/inference/generate.js";
 import { loadModel } from "../../coordinator/inference/load.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import type { Prompt } from "../../coordinator/inference/prompt.js";
+import { generate } from "../../coordinator/scheduling/generate.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { outputsPerStep } from "./forcing.js";
 import type { ReferenceShape } from "./reference-file.js";
@@ -46,7 +46,8 @@ export async function answerAll(model: LoadedModel, { prompts, answerTokens }: E
   const replies: string[] = [];
   for (const prompt of prompts) {
     replies.push(
-      (await generate(model, { prompt, maxTokens: answerTokens, sampling: { temperature: 0 }, signal })).text,
+      (await generate(model, { prompt, maxTokens: answerTokens, sampling: { temperature: 0 }, reuse: false, signal }))
+        .text,
     );
   }
   return replies;

@@ -1,8 +1,9 @@
 import { join, resolve } from "node:path";
-import { USUAL_CHUNK } from "../../coordinator/inference/admission.js";
+import { feed } from "../../coordinator/inference/feed.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { checkFits, makePrompt } from "../../coordinator/inference/prompt.js";
+import { makePrompt } from "../../coordinator/inference/prompt.js";
+import { USUAL_CHUNK } from "../../coordinator/placement/admission.js";
 import { TitanError } from "../../core/errors.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { type Shape, shapeOf } from "../../models/routing/shape.js";
@@ -63,21 +64,14 @@ export async function tracePrompt(
   { maxTokens, sampling, signal }: CollectRequest,
 ): Promise<{ arrays: PromptArrays; tokens: number[] }> {
   const { engine, plan } = model;
-  const { chunkTokens, contextTokens } = plan.context;
-  checkFits(prompt.length, contextTokens, plan.layout.contextLength);
-  await engine.rollback(0, 0);
+  const { contextTokens } = plan.context;
   await engine.setSampler(0, sampling, prompt);
   await engine.takeRouting();
   const tokens = [...prompt];
   const skips = plan.layout.layers.at(-1)?.index === plan.layout.blockCount - 1 ? SKIPS_LAST_LAYER : 0;
   const flags: number[] = [];
-  while (flags.length < tokens.length) {
-    const position = flags.length;
-    const fed = tokens.slice(position, position + chunkTokens);
-    const sample = position + fed.length === tokens.length;
-    const { sampled } = await model.step([{ sequence: 0, position, tokens: fed, outputs: fed.length, sample }], {
-      signal,
-    });
+  for await (const { entry, sampled } of feed(model, tokens, { outputs: "all", sample: true, signal })) {
+    const { position, tokens: fed, sample } = entry;
     for (const at of fed.keys())
       flags.push((at > 0 ? JOINS_BATCH : 0) | (position + at < prompt.length - 1 ? skips : 0));
     const next = sampled[0] as number;

@@ -1,3 +1,4 @@
+import { feedAll } from "../../coordinator/inference/feed.js";
 import { loadModel } from "../../coordinator/inference/load.js";
 import type { LoadedModel } from "../../coordinator/inference/loaded-model.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
@@ -29,11 +30,9 @@ function typical(samples: Sample[], value: (sample: Sample) => number): number {
 async function sample(model: LoadedModel, position: number, count: number): Promise<Sample> {
   const words = model.engine.vocabularySize();
   const tokens = Array.from({ length: count }, (_, at) => Math.floor(scatter(4, position, at) * words));
-  await model.engine.rollback(0, position);
+  await model.sequences.rollback(0, position);
   const [startMs, before] = [performance.now(), model.usage()];
-  await model.step([{ sequence: 0, position, tokens, outputs: 1, sample: true }], {
-    signal: model.plan.options.signal,
-  });
+  await feedAll(model, tokens, { from: position, sample: true, signal: model.plan.options.signal });
   const usage = usageSince(model.usage(), before);
   const node = usage.nodes[0] as NodeUsage;
   const { denseMs, expertMs } = timeSplit(usage);

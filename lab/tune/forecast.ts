@@ -1,8 +1,7 @@
 import type { Cluster } from "../../coordinator/cluster/connect.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/inference/load-plan.js";
+import { reachWorkers } from "../../coordinator/inference/load.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { reachWorkers } from "../../coordinator/inference/workers.js";
-import { placeModel } from "../../coordinator/placement/place-model.js";
+import { DEFAULT_CONTEXT_TOKENS, placeModel } from "../../coordinator/placement/place-model.js";
 import { wholeBytes } from "../../coordinator/placement/placement.js";
 import { toTitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";

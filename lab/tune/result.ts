@@ -1,4 +1,4 @@
-import type { SnakeCased } from "../../coordinator/inference/run-record.js";
+import type { SnakeCased } from "../../coordinator/scheduling/run-record.js";
 import type { Quality } from "../quality/measure.js";
 import type { Fresh } from "./confirm.js";
 import type { Goal } from "./goal.js";

@@ -53,7 +53,7 @@ export async function measureSpeed(
   const model = await loadModel(layout, { ...options, sequences: concurrency, cold: true });
   try {
     await model.settle();
-    const scheduler = new Scheduler(model);
+    const scheduler = Scheduler.of(model);
     // Sampled, since greedy text can fall into a loop that flatters a cache.
     const request = { sampling: { seed: 1 }, ignoreEnd: true, reuse: false, signal: options.signal };
     const warmUp = prompts[0]?.tokens.slice(0, WARM_UP_TOKENS) ?? [];

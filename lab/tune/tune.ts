@@ -1,4 +1,4 @@
-import { snakeCased } from "../../coordinator/inference/run-record.js";
+import { snakeCased } from "../../coordinator/scheduling/run-record.js";
 import { log } from "../../core/log.js";
 import { formatDuration } from "../../core/units.js";
 import { shortfallsOf } from "../quality/floor.js";

@@ -18,7 +18,7 @@ test("a failed read is named, fails that step only, and 1,000 of them lose no sl
     model.engine.injectReadFaults({ seed: 3, failShare: 0.15, shortShare: 0.3 });
     for (let failures = 0, round = 0; failures < 1000; round++) {
       const tokens = TOKENS.slice(round % 50, (round % 50) + (round % 3 ? 1 : 6));
-      await model.engine.rollback(0, 0);
+      await model.sequences.rollback(0, 0);
       const error = await model.step([{ sequence: 0, position: 0, tokens, outputs: 1, sample: false }]).then(
         () => undefined,
         (thrown) => thrown,
@@ -68,7 +68,7 @@ test("an interrupted step changes nothing", async () => {
     const entry = { sequence: 0, position: 0, tokens: TOKENS, outputs: 1, sample: false };
     await expect(model.step([entry], { signal: AbortSignal.timeout(20) })).rejects.toThrow("timeout");
     model.engine.injectReadFaults({});
-    expect(await model.engine.rollback(0, 1000)).toBe(0);
+    expect(await model.sequences.rollback(0, 1000)).toBe(0);
     expect(await bits(model)).toEqual(stock);
   });
 });

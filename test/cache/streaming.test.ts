@@ -22,7 +22,7 @@ const stock = await load({ stock: true }, bits);
 /** What the cluster does for these tokens, as one prompt or one at a time. */
 async function feed(model, tokens, how = "decode") {
   const before = model.usage();
-  await model.engine.rollback(0, 0);
+  await model.sequences.rollback(0, 0);
   const steps = how === "decode" ? tokens.map((token) => [token]) : [tokens];
   for (const [position, fed] of steps.entries())
     await model.step([{ sequence: 0, position, tokens: fed, outputs: 1, sample: false }]);

@@ -7,7 +7,7 @@ import { parseRate } from "../../coordinator/cluster/machine-description.js";
 import { resolveSshHost } from "../../coordinator/cluster/ssh-config.js";
 import { parseRanges } from "../../coordinator/placement/expert-ranges.js";
 import { planFileFormat } from "../../coordinator/placement/plan-file.js";
-import { planFromFile } from "../../coordinator/placement/plan-from-file.js";
+import { planFromFile, readPlanFile } from "../../coordinator/placement/plan-from-file.js";
 import { parseBudget, parseDuration, parseSize } from "../../core/units.js";
 import { loadYamlFile } from "../../core/yaml-file.js";
 import { createAuthority } from "../../deploy/keys-certificates.js";
@@ -37,7 +37,8 @@ const problem = {
   wire: "fast",
   nodes: [node("coordinator", 64 * GB), node("studio", 64 * GB)],
 };
-const readPlan = (path) => planFromFile(problem, path, []);
+const readPlan = async (path) =>
+  planFromFile(problem, await readPlanFile(problem.layout, path, ["coordinator", "studio"]));
 
 const YAML_FILES = [
   [

@@ -21,9 +21,10 @@ if (faults.includes("bad cache") && process.argv[1].includes("launch")) {
   const { LoadedModel } = await built("coordinator/inference/loaded-model.js");
   const { start, prototype } = LoadedModel;
   // The cache gets a quarter of the memory that the planner counted on.
-  LoadedModel.start = (plan) => {
-    plan.placement.nodes[0].arenaBytes = Math.ceil(plan.placement.nodes[0].arenaBytes / 4);
-    return start(plan);
+  LoadedModel.start = (plan, topology, ...rest) => {
+    const own = topology.nodes.get("coordinator");
+    own.arenaBytes = topology.placement.nodes[0].arenaBytes = Math.ceil(own.arenaBytes / 4);
+    return start(plan, topology, ...rest);
   };
   // Guessing holds up every step.
   const { step } = prototype;

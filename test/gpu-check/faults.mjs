@@ -19,7 +19,7 @@ if (process.argv[1].endsWith("gpu-check/child.js")) {
       process.kill(process.pid, "SIGKILL");
     }
     if (fault === "lose a worker" && entries[0].position === 34)
-      process.kill(this.plan.cluster.workers[0].local.pid, "SIGKILL");
+      process.kill(this.cluster.workers[0].local.pid, "SIGKILL");
     const result = await step.call(this, entries, options);
     if (fault === "wrong prefill" && !this.plan.options.stock && entries[0].tokens.length >= 32)
       result.logits.reverse();

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { admit, chunkChoices } from "../../coordinator/inference/admission.js";
+import { admit, chunkChoices } from "../../coordinator/placement/admission.js";
 
 const layout = { width: 2048, layers: [{ expertsUsed: 8 }] };
 const request = {
@@ -8,7 +8,7 @@ const request = {
   chunks: chunkChoices(layout, 8192, true),
   expertBytes: 8e9,
   budgeted: false,
-  predict: async (chunk) => ({ denseBytes: 1e9, kvBytes: 1e9, activationBytes: chunk * 250_000 }),
+  predict: (chunk) => ({ denseBytes: 1e9, kvBytes: 1e9, activationBytes: chunk * 250_000 }),
 };
 
 test.each([
@@ -18,14 +18,14 @@ test.each([
   [{ machineBytes: 16e9, budgeted: true }, 512],
   [{ machineBytes: 16e9, budgeted: true, hasWorkers: true }, 128],
   [{ machineBytes: 16e9, budgeted: true, hasWorkers: true, hasOwnMemory: true }, 512],
-])("with %o the chunk is %i tokens", async (limits, chunkTokens) => {
-  const admission = await admit({ ...request, ...limits });
+])("with %o the chunk is %i tokens", (limits, chunkTokens) => {
+  const admission = admit({ ...request, ...limits });
   expect(admission.chunkTokens).toBe(chunkTokens);
   expect(admission.peakBytes).toBeLessThanOrEqual(admission.ceilingBytes);
 });
 
-test("what cannot fit is refused with the figures", async () => {
-  await expect(admit({ ...request, machineBytes: 9e9 })).rejects.toThrow(
+test("what cannot fit is refused with the figures", () => {
+  expect(() => admit({ ...request, machineBytes: 9e9 })).toThrow(
     "this needs 10.1 GB (dense weights 1 GB, KV cache for 8192 tokens 1 GB, experts 8 GB, working memory 132 MB), and 9 GB is free",
   );
 });

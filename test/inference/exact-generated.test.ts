@@ -75,11 +75,13 @@ test("whole layers beside sharded ones give the same bits, and all rows are coun
   const run = async (model) => ({
     bits: await bitsAfterPrompts(model, TOKENS, [33]),
     usage: model.usage(),
-    plan: model.plan,
+    topology: model.topology,
   });
   const stock = await withLoaded(path, { stock: true, threads: 1 }, run);
   const layers = await withLoaded(path, { connected: workers(1), placement: "layers", threads: 1 }, run);
-  expect(layers.plan.placement.layers.map(({ kind }) => kind)).toEqual(expect.arrayContaining(["whole", "sharded"]));
+  expect(layers.topology.placement.layers.map(({ kind }) => kind)).toEqual(
+    expect.arrayContaining(["whole", "sharded"]),
+  );
   expect(layers.bits).toEqual(stock.bits);
   const rows = ({ usage }) => usage.nodes.reduce((sum, node) => sum + node.expertRows, 0);
   expect(rows(layers)).toBe(rows(stock));

@@ -3,10 +3,13 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
 import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
+import { feed } from "../../coordinator/inference/feed.js";
+import { NO_WORKERS } from "../../coordinator/inference/load.js";
+import { describeNodes } from "../../coordinator/inference/nodes.js";
 import { titan } from "../support/cli.js";
 import { KINDS, runFaults } from "../support/faults/driver.js";
 import { generatedModel } from "../support/generated-models.js";
-import { NO_WORKERS, withLoaded } from "../support/logits.js";
+import { withLoaded } from "../support/logits.js";
 import { skipWithoutNetwork, until } from "../support/network/network.js";
 import { bitsAfterPrompts, bitsOf, share, useWorkers, variedTokens } from "../support/sharding.js";
 
@@ -66,7 +69,7 @@ describe("with two workers", () => {
         .filter((entry) => entry.length > 32)
         .forEach(rot);
       await rowsDuring(model);
-      expect(model.links[1].state.cause.message).toMatch(/expert \d+ of layer \d is damaged/);
+      expect(describeNodes(model)[1].cause).toMatch(/expert \d+ of layer \d is damaged/);
       await until("the repair", async () => String(await rowsDuring(model)) === String(healthy), 30_000);
     });
   });
@@ -82,8 +85,7 @@ test("a stage that gave its memory back while idle is rebuilt from the tokens", 
   const goOn = async (model, pause) => {
     await bitsAfterPrompts(model, TOKENS, [30], 0);
     await pause();
-    const entry = { sequence: 0, position: 30, tokens: [TOKENS[30]], outputs: 1, sample: false };
-    return bitsOf((await model.step([entry], { logits: true })).logits);
+    for await (const { logits } of feed(model, [TOKENS[30]], { from: 30, logits: true })) return bitsOf(logits);
   };
   await withLoaded(
     path,

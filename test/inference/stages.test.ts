@@ -34,7 +34,7 @@ describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
       [4, {}],
     ]) {
       await onStages(path, count, { ctx: 2048, ...caches }, async (model) => {
-        expect(model.plan.stages.ranges).toHaveLength(count);
+        expect(model.topology.placement.stages).toHaveLength(count);
         expect(await bits(model), `${count} stages`).toEqual(stock);
         for (const node of model.usage().nodes.slice(1)) {
           expect(node).toMatchObject({ losses: 0, calls: 11 });
@@ -117,15 +117,15 @@ test.each(["olmoe", "lfm2moe"])(
         );
       const seen = [
         await feed(0, 0, TOKENS.slice(0, 20)),
-        await model.engine.copy(0, 1, 20),
-        await model.engine.copy(0, 2, 9),
+        await model.sequences.copy(0, 1, 20),
+        await model.sequences.copy(0, 2, 9),
       ];
       const rest = [0, 1, 2].map(
         (sequence) => () => feed(sequence, sequence < 2 ? 20 : seen[2], [TOKENS[30 + sequence]]),
       );
       if (together) seen.push(...(await Promise.all(rest.map((step) => step()))));
       else for (const step of rest) seen.push(await step());
-      const kept = await model.engine.rollback(1, 4);
+      const kept = await model.sequences.rollback(1, 4);
       return [...seen, kept, await feed(1, kept, [7])];
     };
     const expected = await stockOf(path, { sequences: 3 }, (model) => script(model, false));

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { normalizing } from "../../coordinator/inference/model-file.js";
-import { TextStream } from "../../coordinator/inference/text-stream.js";
+import { TextStream } from "../../coordinator/scheduling/text-stream.js";
 
 test("however the bytes are split, the text is all that comes before the stop string", () => {
   const text = (constraints) => fc.string({ unit: fc.constantFrom("a", "b", "é", "語", "🙂"), ...constraints });

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { describeNodes } from "../../coordinator/inference/nodes.js";
 import { addon } from "../../native/addon.js";
 import { generatedModel } from "../support/generated-models.js";
 import { allLogits, meanKl, withLoaded } from "../support/logits.js";
@@ -32,7 +33,7 @@ test("on Vulkan, resident, streamed and remote experts agree with stock llama.cp
       expect(difference / largest).toBeLessThan(TOLERANCE);
       expect(meanKl(stock, logits, tokens.length)).toBeLessThan(MAX_KL);
       expect(model.engine.cacheStatus().backend).toBe("vulkan");
-      for (const node of await model.describeNodes()) expect(node.backend).toBe("vulkan");
+      for (const node of describeNodes(model)) expect(node.backend).toBe("vulkan");
       for (const node of model.usage().nodes) expect(node.misses + node.residentHits).toBeGreaterThan(0);
     });
   }

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { planFromFile } from "../../coordinator/placement/plan-from-file.js";
+import { planFromFile, readPlanFile } from "../../coordinator/placement/plan-from-file.js";
 import { scratchDir } from "../support/scratch.js";
 import { GB, node, paperModel } from "./literals.js";
 
@@ -17,13 +17,12 @@ layers:
     replicas: { laptop: 0 }
 `;
 
-function read(text, workers = ["studio", "laptop"], away = []) {
+async function read(text, workers = ["studio", "laptop"], away = []) {
   const path = join(scratchDir(), "plan.yaml");
   writeFileSync(path, text);
   return planFromFile(
     { layout, wire: "fast", nodes: ["coordinator", ...workers].map((name) => node(name, GB)) },
-    path,
-    away,
+    await readPlanFile(layout, path, ["coordinator", ...workers, ...away]),
   );
 }
 

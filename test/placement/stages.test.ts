@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { choosePlan } from "../../coordinator/placement/choose-plan.js";
 import { formatPlanFile } from "../../coordinator/placement/plan-file.js";
-import { planFromFile } from "../../coordinator/placement/plan-from-file.js";
+import { planFromFile, readPlanFile } from "../../coordinator/placement/plan-from-file.js";
 import { minBatchTokens } from "../../coordinator/placement/stage-cost.js";
 import { scratchDir } from "../support/scratch.js";
 import { asPrevious, GB, node, paperModel } from "./literals.js";
@@ -15,7 +15,7 @@ const macs = (own, ...others) => [
   ...others.map((size, at) => node(`w${at + 1}`, size * GB)),
 ];
 const problemOf = (nodes, rest) => ({ layout: qwen, nodes, wire: "fast", contextTokens: 4096, ...rest });
-const plan = (nodes, options = {}, rest = {}, previous = undefined) =>
+const plan = async (nodes, options = {}, rest = {}, previous = undefined) =>
   choosePlan(problemOf(nodes, rest), { placement: "auto", stages: true, ...options }, previous);
 const blocksOf = ({ stages }, at) => stages.filter((s) => s.node === at).reduce((sum, s) => sum + s.end - s.first, 0);
 const speedOf = ({ prediction }) => prediction.decodeTokensPerSec;
@@ -30,8 +30,7 @@ test("chooses stages when the model fits only the pooled memory, at one round tr
 });
 
 test("stays local for one conversation that fits, and overlaps eight", async () => {
-  const cuts = () => expect.unreachable("the cuts are not needed");
-  expect((await plan(macs(24, 24), { cuts })).kind).toBe("local");
+  expect((await plan(macs(24, 24))).kind).toBe("local");
   const busy = await plan(macs(24, 24), {}, { sequences: 8 });
   expect(speedOf(busy)).toBeGreaterThan(1.5 * speedOf(busy.alternatives[0]));
 });
@@ -54,9 +53,9 @@ test("gives a fast node all that it holds beside the KV cache, and a distant one
 });
 
 test("cuts only where the architecture allows, and refuses one that allows nothing", async () => {
-  const some = async () => ({ allowed: [16, 36, 49] });
+  const some = { allowed: [16, 36, 49] };
   expect((await plan(macs(6, 9, 9), { cuts: some })).stages.map(({ end }) => end)).toEqual([16, 36, 49]);
-  const cuts = async () => ({ allowed: [], refusal: "its blocks share a cache" });
+  const cuts = { allowed: [], refusal: "its blocks share a cache" };
   expect((await plan(macs(6, 9, 9), { cuts })).kind).not.toBe("stages");
   await expect(plan(macs(6, 9), { ...FORCED, cuts })).rejects.toThrow(/qwen3moe cannot be cut.*share a cache/);
   await expect(plan(macs(6, 0.03), FORCED)).rejects.toThrow(/lacks the memory/);
@@ -97,10 +96,14 @@ test("any stages cover the blocks within every node's memory, and auto is about 
   await fc.assert(property, { seed: Number(process.env.SEED ?? 5), numRuns: 30 * Number(process.env.RUNS ?? 1) });
 });
 
-function read(text, nodes = macs(24, 24, 24), away = [], options = {}) {
+async function read(text, nodes = macs(24, 24, 24), away = [], options = {}) {
   const path = join(scratchDir(), "plan.yaml");
   writeFileSync(path, text);
-  return planFromFile(problemOf(nodes), path, away, options);
+  return planFromFile(
+    problemOf(nodes),
+    await readPlanFile(qwen, path, [...nodes.map(({ name }) => name), ...away]),
+    options,
+  );
 }
 
 test("stages survive their file, and the blocks of a worker that is away go to the next stage", async () => {
@@ -121,7 +124,7 @@ test.each([
   ["{ node: w1, blocks: 0-9 }, { node: w1, blocks: 10-48 }", /w1 has a stage already/],
   ["{ node: w1, blocks: 0-9 }, { node: w2, blocks: 10-48 }", /cannot be cut before block 10/],
 ])("explains a fault in a file's stages (%#)", async (entries, message) => {
-  const cuts = async () => ({ allowed: [20, 49] });
+  const cuts = { allowed: [20, 49] };
   await expect(read(`stages: [${entries}]`, undefined, [], { cuts })).rejects.toThrow(message);
 });
 

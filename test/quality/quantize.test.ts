@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
+import { NO_WORKERS } from "../../coordinator/inference/load.js";
 import { fitPlan, ladderOf } from "../../lab/quality/quantize/fit.js";
 import { ImportanceMatrix } from "../../lab/quality/quantize/importance.js";
 import { formatRule, parseRule } from "../../lab/quality/quantize/plan.js";
@@ -14,7 +15,7 @@ import { readLayout } from "../../models/read-layout.js";
 import { requantize } from "../../native/requantize.js";
 import { titan } from "../support/cli.js";
 import { generatedModel, MOE_FORMS } from "../support/generated-models.js";
-import { logitsOf, meanKl, NO_WORKERS } from "../support/logits.js";
+import { logitsOf, meanKl } from "../support/logits.js";
 import { scratchDir } from "../support/scratch.js";
 
 const folder = scratchDir();

@@ -43,7 +43,7 @@ function expectSameAnswer(actual, alone) {
 const alone = (prompt, maxTokens, on = model) => answer(new Scheduler(on), prompt, maxTokens, { reuse: false });
 
 async function emptied(on = model) {
-  for (let sequence = 0; sequence < 8; sequence++) await on.engine.rollback(sequence, 0);
+  for (let sequence = 0; sequence < 8; sequence++) await on.sequences.rollback(sequence, 0);
   return new Scheduler(on);
 }
 
@@ -56,8 +56,8 @@ async function eachAlone(requests, on = model) {
   return answers;
 }
 
-/** The model with more lanes, as pipeline stages give it. It notes the size of each step and how many overlap. */
-function withLanes(own, lanes) {
+/** The model with more steps in flight, as pipeline stages allow. It notes the size of each step and how many overlap. */
+function overlapping(own, most) {
   const busy = new Set();
   const seen = { sizes: [], flying: 0, most: 0 };
   const step = async (entries) => {
@@ -69,14 +69,14 @@ function withLanes(own, lanes) {
     for (const { sequence } of entries) busy.delete(sequence);
     return result;
   };
-  return { engine: own.engine, plan: own.plan, usage: () => own.usage(), lanes, step, seen };
+  return { ...own, usage: () => own.usage(), maxStepsInFlight: most, step, seen };
 }
 
 describe("batching", () => {
-  test("with several lanes, the answers split evenly into steps that overlap", async () => {
+  test("with several steps in flight, the answers split evenly into steps that overlap", async () => {
     const requests = Array.from({ length: 6 }, (_, at) => [promptOf(at, 3 + at), 12]);
     const expected = await eachAlone(requests);
-    const staged = withLanes(model, 3);
+    const staged = overlapping(model, 3);
     const scheduler = await emptied(staged);
     const answers = await Promise.all(requests.map((request) => answer(scheduler, ...request)));
     expect([staged.seen.most, staged.seen.sizes.slice(1, 25)]).toEqual([3, Array(24).fill(2)]);
@@ -133,12 +133,12 @@ describe("prefix reuse", () => {
     const prompts = [1, 2, 3, 4].map((at) => [...promptOf(9, 380), at + 10]);
     const answers = await Promise.all(prompts.map((prompt) => answer(scheduler, prompt, 8)));
     expect(answers.map(({ cachedTokens }) => cachedTokens)).toEqual([0, 380, 380, 380]);
-    expect(scheduler.heldTokens).toBe(380 + 4 * 8);
+    expect(model.sequences.usedCells).toBe(380 + 4 * 8);
   });
 });
 
 describe("faults", () => {
-  test("a job that cannot be computed or sampled fails alone", async () => {
+  test("a request that cannot be computed or sampled fails alone", async () => {
     const [expected] = await eachAlone([[promptOf(1, 9), 12]]);
     const scheduler = await emptied();
     const blank = { triggers: [], opening: "", grammarHasOpening: false, thinkingStart: "", thinkingEnds: [] };
@@ -169,7 +169,7 @@ test.each([
   ["qwen3moe", 3],
   ["lfm2moe", 2],
   ["gpt-oss", 1],
-])("%s in %i lanes: jobs that outgrow the context together all end right", async (form, lanes) => {
+])("%s with %i steps in flight: requests that outgrow the context together all end right", async (form, most) => {
   const own = await load(form, 256);
   const job = fc.tuple(fc.nat(1), fc.nat(120), fc.nat(9), fc.integer({ min: 1, max: 60 }), fc.constantFrom(1, 9, 500));
   const property = fc.asyncProperty(fc.array(job, { minLength: 5, maxLength: 5 }), async (jobs) => {
@@ -179,10 +179,10 @@ test.each([
     ]);
     requests.unshift([promptOf(20, 2), 150], [promptOf(21, 2), 120]);
     const expected = await eachAlone(requests, own);
-    const scheduler = await emptied(withLanes(own, lanes));
+    const scheduler = await emptied(overlapping(own, most));
     const answers = await Promise.all(requests.map((request) => answer(scheduler, ...request)));
     for (const [at, each] of answers.entries()) expectSameAnswer(each, expected[at]);
-    expect(scheduler.heldTokens).toBeLessThanOrEqual(256);
+    expect(own.sequences.usedCells).toBeLessThanOrEqual(256);
   });
   await fc
     .assert(property, { seed: 8, numRuns: Number(process.env.RUNS ?? 1), endOnFailure: true })

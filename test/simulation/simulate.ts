@@ -7,6 +7,7 @@ import { World } from "./world.js";
 
 /** Of simulated time. */
 const DEADLINE_MS = 600_000;
+const MAX_EVENTS = 100_000;
 /** A request that fits may wait while this many steps end: those in flight, and one that was being planned. */
 const MAX_OVERLOOKED_STEPS = 8;
 const LEFT = new Error("the client left");
@@ -57,14 +58,15 @@ function strike(world) {
 }
 
 /** By the engine's own cells: whether the oldest waiting request fits beside those that run. */
-function overlooked(world, { jobs }) {
-  const running = jobs.filter(({ sequence }) => sequence);
-  const waiting = jobs.find(({ sequence }) => !sequence);
-  const mustWait = running.length === world.context.sequences || running.some((job) => job.paused || !job.decoding);
+function overlooked(world, { requests }) {
+  const running = requests.filter(({ sequence }) => sequence);
+  const waiting = requests.find(({ sequence }) => !sequence);
+  const mustWait =
+    running.length === world.context.sequences || running.some((one) => one.state === "paused" || !one.decoding);
   if (!waiting || mustWait || world.recurrent) return undefined;
   const cells = new Set(running.flatMap(({ sequence }) => world.engine.cells[sequence.id]));
   const shared = running.map(({ tokens }) => Math.min(commonPrefix(tokens, waiting.tokens), tokens.length - 1));
-  const wanted = [...running, waiting].reduce((sum, job) => sum + job.wantedTokens, 0);
+  const wanted = [...running, waiting].reduce((sum, one) => sum + one.pending + one.headroom, 0);
   // It may have computed the start of its prompt itself, or hold more of it than any other.
   const slack = world.context.contextTokens - cells.size - wanted + Math.max(0, ...shared);
   return slack > 40 ? waiting : undefined;
@@ -78,7 +80,8 @@ function watch(world, model, scheduler) {
     if (!since.has(waiting)) since.clear();
     if (waiting && !since.has(waiting)) since.set(waiting, decodeSteps);
     if (decodeSteps - since.get(waiting) > MAX_OVERLOOKED_STEPS) world.fail("a request that fits is kept waiting");
-    if (scheduler.heldTokens > model.plan.context.contextTokens) world.fail("more cells are counted than there are");
+    if (model.sequences.usedCells > model.plan.context.contextTokens)
+      world.fail("more cells are counted than there are");
   };
 }
 
@@ -86,6 +89,7 @@ function watch(world, model, scheduler) {
 export async function simulate(seed) {
   const world = new World(seed);
   const { clock, random, pick } = world;
+  let events = 0;
   let check = () => {};
   const run = async (task) => {
     let [result, done] = [undefined, false];
@@ -96,7 +100,7 @@ export async function simulate(seed) {
       .catch((error) => world.fail(error.stack));
     await setImmediate();
     while (!done && !world.failure) {
-      if (!(await clock.advance()) || clock.nowMs() > DEADLINE_MS) world.fail("it hangs");
+      if (!(await clock.advance()) || clock.nowMs() > DEADLINE_MS || ++events > MAX_EVENTS) world.fail("it hangs");
       check();
     }
     return result;
@@ -111,8 +115,8 @@ export async function simulate(seed) {
   const system = Array.from({ length: pick([10, 70, 100, 140]) }, () => 1 + random.below(50));
   await run(Promise.all(Array.from({ length: pick([1, 2, 3, 5]) }, () => chat(world, scheduler, system))));
   await run(clock.sleep(5000));
-  if (world.engine.usedCells > scheduler.heldTokens) {
-    world.fail(`the engine holds ${world.engine.usedCells} cells, and ${scheduler.heldTokens} are counted`);
+  if (world.engine.usedCells !== model.sequences.usedCells) {
+    world.fail(`the engine holds ${world.engine.usedCells} cells, and ${model.sequences.usedCells} are counted`);
   }
   const losses = model.usage().nodes.reduce((sum, node) => sum + node.losses, 0);
   await run(model.close());

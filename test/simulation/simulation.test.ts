@@ -4,10 +4,16 @@ import { simulate } from "./simulate.js";
 
 log.level = "silent";
 
-test.each([
-  [13, "a request failed: the model is not loaded"],
-  [310, "the engine holds 177 cells, and 107 are counted"],
-  [490, "a request that fits is kept waiting"],
-])("seed %i finds a known fault: %s", async (seed, failure) => {
-  expect(await simulate(seed)).toMatchObject({ failure });
+test("in 2,000 seeded clusters, no request fails, no token is lost or repeated, and cells add up", async () => {
+  const seen = { losses: 0, cachedTokens: 0, acceptedTokens: 0, answerTokens: 0 };
+  for (let seed = 1; seed <= 2000; seed++) {
+    const outcome = await simulate(seed);
+    expect(outcome.failure, `replay it: npm run simulate -- 1 ${seed}`).toBeUndefined();
+    for (const name in seen) seen[name] += outcome[name];
+  }
+  for (const name in seen) expect(seen[name], name).toBeGreaterThan(1000);
+});
+
+test("a seed replays exactly", async () => {
+  for (const seed of [13, 310, 490]) expect(await simulate(seed)).toEqual(await simulate(seed));
 });

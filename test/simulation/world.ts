@@ -1,5 +1,7 @@
 // A cluster made from a seed: the real coordinator and workers, over a fake engine, link and clock.
+
 import { LoadedModel } from "../../coordinator/inference/loaded-model.js";
+import { topologyOf } from "../../coordinator/inference/topology.js";
 import { seededRandom } from "../../models/generated/random.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { PROTOCOL } from "../../proto/version.js";
@@ -83,9 +85,9 @@ export class World {
         const write = ({ open, ...rest }) => stream.write(open ? { open: { ...open, cold: !open.stage } } : rest);
         return { ...stream, write };
       },
-      deploy: async (plan, node) => {
+      describeDevice: () => ({ backend: "cpu" }),
+      deploy: async (_plan, _worker, { stage: range }) => {
         await clock.sleep(this.pick([1, 1, 200]));
-        const range = plan.stages?.ranges.find((one) => one.node === node);
         const stage = range && { first: range.first, end: range.end, storedBlocks: BLOCKS, context };
         return { protocol: PROTOCOL, engineBuild: ENGINE_BUILD, budgetBytes: 1e6, cache: {}, layers: [], stage };
       },
@@ -96,26 +98,20 @@ export class World {
   load() {
     const placement = this.#placement();
     const { context, recurrent } = this;
-    const outline = { storedBlocks: BLOCKS, lookupTables: () => [] };
-    const stages = placement.stages && {
-      ranges: placement.stages,
-      outline,
-      splitsSequences: recurrent,
-      fixedBatches: true,
-    };
-    return LoadedModel.start({
-      environment: this.#environment(),
+    const own = placement.stages && { ...placement.stages.at(-1), storedBlocks: BLOCKS, last: true };
+    const plan = {
       layout: LAYOUT,
       options: { memory: { kind: "bytes", bytes: 1e6 }, cold: true },
-      cluster: { workers: this.machines, absent: [], async close() {} },
       device: { backend: "cpu" },
-      placement,
-      stages,
+      stages: own && { own, splitsSequences: recurrent, fixedBatches: true },
       shardedLayers: [],
-      speculation: this.speculates ? { allowsPieces: true } : undefined,
-      context: { ...context, chunkTokens: context.chunkTokens * (stages ? 4 : 1) },
+      speculation: this.speculates ? { overlaps: true } : undefined,
+      context: { ...context, chunkTokens: context.chunkTokens * (own ? 4 : 1) },
       engineContext: context,
       admission: { expertBytes: 0, denseBytes: 0, kvBytes: 0 },
-    });
+    };
+    const workers = this.machines.map(({ name, hello }) => ({ name, id: hello.nodeId }));
+    const cluster = { workers: this.machines, absent: [], async close() {} };
+    return LoadedModel.start(plan, topologyOf(placement, workers), cluster, this.#environment());
   }
 }

@@ -13,9 +13,9 @@ test.each(LOADABLE)("%s forgets wrong guesses, or does not guess", async (archit
     const feed = (position, tokens, more) =>
       model.step([{ sequence: 0, position, tokens, outputs: 1, sample: false, ...more }], { logits: true });
     await feed(0, TOKENS.slice(0, 21));
-    if (!model.speculator) return expect(await model.engine.rollback(0, 20)).toBe(0);
+    if (!model.speculator) return expect(await model.sequences.rollback(0, 20)).toBe(0);
     const plain = await feed(21, [TOKENS[21]]);
-    await model.engine.rollback(0, 20);
+    await model.sequences.rollback(0, 20);
     await model.engine.setSampler(0, { temperature: 0, logitBias: [{ token: TOKENS[21], bias: 1000 }] }, []);
     const guessed = await feed(20, [TOKENS[20], ...TOKENS.slice(25)], { outputs: 16, drafted: 15, sample: true });
     expect(guessed).toMatchObject({ accepted: [[]], sampled: [TOKENS[21]] });

@@ -49,14 +49,18 @@ async function play(text, cost, { drafter = NGRAM_DRAFTER, stages = 1 } = {}) {
   while (tokens.length < text.length) {
     const at = tokens.length;
     const asking = [{ answer, limit: text.length - at - 1 }];
-    const { drafts, pieceTokens, settle } = await speculator.propose({ asking, all: [answer], room: 100 });
+    const { drafts, verifyTokens, settle } = await speculator.propose({ asking, all: [answer], room: 100 });
     const [draft] = drafts;
     const right = [...draft, -1].findIndex((token, place) => token !== text[at + place]);
-    const time = cost(draft.length, at, pieceTokens && { size: pieceTokens, run: 1 + Math.floor(right / pieceTokens) });
+    const time = cost(
+      draft.length,
+      at,
+      verifyTokens && { size: verifyTokens, run: 1 + Math.floor(right / verifyTokens) },
+    );
     const accepted = [draft.slice(0, right).map((token) => ({ token, odds: [] }))];
     settle({ accepted, sampled: [text[at + right]], elapsedMs: time * (0.8 + 0.4 * random()) });
     tokens.push(...text.slice(at, at + right + 1));
-    steps.push({ at, depth: draft.length, pieceTokens, time, plainTime: (right + 1) * cost(0, at) });
+    steps.push({ at, depth: draft.length, verifyTokens, time, plainTime: (right + 1) * cost(0, at) });
   }
   return steps;
 }
@@ -110,7 +114,8 @@ describe("the depth", () => {
           pieces ? linear(tokenCost)(pieces.size - 1) * timesFor(pieces.run) : linear(tokenCost)(depth),
         { stages: 3 },
       );
-    const inPieces = (steps) => steps.filter(({ pieceTokens }) => pieceTokens).length / steps.length / wideShare(steps);
+    const inPieces = (steps) =>
+      steps.filter(({ verifyTokens }) => verifyTokens).length / steps.length / wideShare(steps);
     const [apart, sharing] = [await onStages(0.6, (run) => (run + 2) / 3), await onStages(0.2, (run) => run + 1)];
     expect(speedUp(apart)).toBeGreaterThan(1.9);
     expect(inPieces(apart)).toBeGreaterThan(0.8);

@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { runRecord } from "../../coordinator/inference/run-record.js";
 import { microBatches } from "../../coordinator/inference/stages/micro-batches.js";
+import { runRecord } from "../../coordinator/scheduling/run-record.js";
 import { titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";
@@ -12,9 +12,9 @@ const workers = useWorkers(2);
 const PROMPT = promptOf(1, 20);
 
 /** Answers without guesses and then with ones that are mostly right, and expects no difference. */
-async function expectSameAnswer(model, { pieceTokens, ...request } = {}, prompt = PROMPT) {
+async function expectSameAnswer(model, { verifyTokens, ...request } = {}, prompt = PROMPT) {
   const plain = await plainly(model, () => answer(model, prompt, request));
-  guessFrom(model, [[...prompt, ...plain.tokens, ...promptOf(2, 16)]], pieceTokens);
+  guessFrom(model, [[...prompt, ...plain.tokens, ...promptOf(2, 16)]], verifyTokens);
   const guessed = await answer(model, prompt, request);
   expect(guessed).toMatchObject({ tokens: plain.tokens, text: plain.text, finish: plain.finish });
   expect(guessed.decode.accepted).toBeGreaterThan(plain.tokens.length / 3);
@@ -36,20 +36,20 @@ describe("the tokens are those of plain decoding", () => {
   });
 
   test.each([undefined, 1, 3])(
-    "with a seed, a grammar, a stop string and a full context, in pieces of %s",
-    async (pieceTokens) => {
-      const cluster = pieceTokens && { placement: "stages", connected: workers() };
+    "with a seed, a grammar, a stop string and a full context, in micro-batches of %s",
+    async (verifyTokens) => {
+      const cluster = verifyTokens && { placement: "stages", connected: workers() };
       await withSpeculation(await steadyModel(), { ctx: 256, ...cluster }, async (model) => {
         const sampling = { seed: 5, temperature: 0.8, topK: 4, repeatPenalty: 1.3, presencePenalty: 0.5 };
-        await expectSameAnswer(model, { sampling, pieceTokens });
+        await expectSameAnswer(model, { sampling, verifyTokens });
         const said = "Only this sentence may be said, and then it ends.";
         const form = { triggers: [], opening: "", grammarHasOpening: false, thinkingStart: "", thinkingEnds: [] };
         const steered = { temperature: 0, constraint: { ...form, grammar: `root ::= "${said}"` } };
-        const request = { sampling: steered, ignoreEnd: false, maxTokens: 99, pieceTokens };
+        const request = { sampling: steered, ignoreEnd: false, maxTokens: 99, verifyTokens };
         expect(await expectSameAnswer(model, request)).toMatchObject({ text: said, finish: "end" });
         const stopped = await expectSameAnswer(model, { ...request, stops: [", and"] });
         expect(stopped).toMatchObject({ text: "Only this sentence may be said", finish: "stop" });
-        const full = await expectSameAnswer(model, { maxTokens: undefined, pieceTokens }, promptOf(3, 220));
+        const full = await expectSameAnswer(model, { maxTokens: undefined, verifyTokens }, promptOf(3, 220));
         expect([full.finish, full.tokens.length]).toEqual(["context", 37]);
       });
     },
@@ -63,34 +63,37 @@ describe("the tokens are those of plain decoding", () => {
     });
   });
 
-  test.each([undefined, 2])("when a stage's worker is killed in a step, in pieces of %s", async (pieceTokens) => {
-    const connected = await connectCluster({ localWorkers: 1, backend: "cpu", threads: 1 });
-    onTestFinished(() => connected.close());
-    await withSpeculation(await steadyModel(), { placement: "stages", connected }, async (model) => {
-      const { tokens } = await expectSameAnswer(model, { pieceTokens });
-      const { step } = model.engine;
-      let armed = true;
-      model.engine.step = (entries, ...rest) => {
-        if (armed && entries[0].position >= 35 && entries[0].position % 7 === 0) {
-          armed = !process.kill(connected.workers[0].local.pid, "SIGKILL");
-        }
-        return step(entries, ...rest);
-      };
-      const again = await answer(model, PROMPT);
-      expect(again.tokens).toEqual(tokens);
-      expect(again.decode.nodes[1].losses).toBe(1);
-      expect(again.steps.slice(-3).some((step) => step.tokens > 1)).toBe(true);
-    });
-  });
+  test.each([undefined, 2])(
+    "when a stage's worker is killed in a step, in micro-batches of %s",
+    async (verifyTokens) => {
+      const connected = await connectCluster({ localWorkers: 1, backend: "cpu", threads: 1 });
+      onTestFinished(() => connected.close());
+      await withSpeculation(await steadyModel(), { placement: "stages", connected }, async (model) => {
+        const { tokens } = await expectSameAnswer(model, { verifyTokens });
+        const { step } = model.engine;
+        let armed = true;
+        model.engine.step = (entries, ...rest) => {
+          if (armed && entries[0].position >= 35 && entries[0].position % 7 === 0) {
+            armed = !process.kill(connected.workers[0].local.pid, "SIGKILL");
+          }
+          return step(entries, ...rest);
+        };
+        const again = await answer(model, PROMPT);
+        expect(again.tokens).toEqual(tokens);
+        expect(again.decode.nodes[1].losses).toBe(1);
+        expect(again.steps.slice(-3).some((step) => step.tokens > 1)).toBe(true);
+      });
+    },
+  );
 
-  test("in pieces, of which those after a wrong guess go no further, and which an interruption undoes", async () => {
+  test("in micro-batches, of which those after a wrong guess go no further, and which an interruption undoes", async () => {
     await withSpeculation(await steadyModel(), { placement: "stages", connected: workers() }, async (model) => {
       const { tokens } = await plainly(model, () => answer(model, PROMPT));
       const verify = (fed, signal) => {
         const entry = { sequence: 0, position: 20, tokens: fed, outputs: 16, drafted: 15, sample: true };
-        return model.step([entry], { pieceTokens: 2, signal });
+        return model.step([entry], { verifyTokens: 2, signal });
       };
-      await model.engine.rollback(0, 20);
+      await model.sequences.rollback(0, 20);
       const [stop, { step }] = [new AbortController(), model.engine];
       model.engine.step = (entries, ...rest) => {
         if (entries[0].position === 24) stop.abort(new Error("enough"));
@@ -98,24 +101,24 @@ describe("the tokens are those of plain decoding", () => {
       };
       await expect(verify(tokens.slice(0, 16), stop.signal)).rejects.toThrow("enough");
       expect((await verify(tokens.slice(0, 16))).sampled).toEqual([tokens[16]]);
-      await model.engine.rollback(0, 20);
+      await model.sequences.rollback(0, 20);
 
       const before = model.usage().nodes[1].calls;
       const { accepted, sampled } = await verify(tokens.slice(0, 16).with(3, 0));
       expect([...accepted[0].map(({ token }) => token), ...sampled]).toEqual(tokens.slice(1, 4));
       expect(model.usage().nodes[1].calls - before).toBe(4);
-      expect(await model.engine.rollback(0, 99)).toBe(23);
+      expect(await model.sequences.rollback(0, 99)).toBe(23);
     });
   });
 
   test("after an interruption in a run of right guesses, from what the context kept", async () => {
     await withSpeculation(await steadyModel(), {}, async (model) => {
       const { tokens } = await expectSameAnswer(model);
-      const [cached, seen, stop] = [[], [], new AbortController()];
+      const [seen, stop] = [[], new AbortController()];
       const onToken = (token) => seen.push(token) === 11 && stop.abort(new Error("enough"));
-      await expect(answer(model, PROMPT, { cached, onToken, signal: stop.signal })).rejects.toThrow("enough");
+      await expect(answer(model, PROMPT, { onToken, signal: stop.signal })).rejects.toThrow("enough");
       expect(seen).toEqual(tokens.slice(0, 11));
-      const rest = await answer(model, [...PROMPT, ...tokens.slice(0, 30)], { cached, maxTokens: 18 });
+      const rest = await answer(model, [...PROMPT, ...tokens.slice(0, 30)], { reuse: true, maxTokens: 18 });
       expect(rest.cachedTokens).toBeGreaterThan(PROMPT.length + 10);
       expect(rest.tokens).toEqual(tokens.slice(30));
     });

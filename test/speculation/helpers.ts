@@ -1,6 +1,6 @@
-import { generate } from "../../coordinator/inference/generate.js";
 import { NGRAM_DRAFTER } from "../../coordinator/inference/speculation/drafter.js";
 import { Speculator } from "../../coordinator/inference/speculation/speculator.js";
+import { generate } from "../../coordinator/scheduling/generate.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";
 
@@ -22,9 +22,9 @@ export function withSpeculation(path, options, use) {
 
 /**
  * Makes the model guess from `texts`, which hold prompts and their answers, but wrongly at every 7th position.
- * With `pieceTokens`, stages verify a lone answer's guesses in such pieces.
+ * With `verifyTokens`, stages verify a lone answer's guesses in such pieces.
  */
-export function guessFrom(model, texts, pieceTokens?) {
+export function guessFrom(model, texts, verifyTokens?) {
   const foresee = ({ tokens }, count) => {
     const text = texts.find((one) => tokens.every((token, at) => one[at] === token)) ?? [];
     const spoilt = text.map((token, at) => (at % 7 === 0 ? 3 + (token % 200) : token));
@@ -35,7 +35,7 @@ export function guessFrom(model, texts, pieceTokens?) {
   const propose = model.speculator.propose.bind(model.speculator);
   model.speculator.propose = async (step) => ({
     ...(await propose(step)),
-    ...(step.all.length === 1 && { pieceTokens }),
+    ...(step.all.length === 1 && { verifyTokens }),
   });
 }
 
@@ -50,6 +50,7 @@ export const answer = (model, tokens, more = {}) =>
     prompt: { tokens, stops: [] },
     maxTokens: 48,
     ignoreEnd: true,
+    reuse: false,
     sampling: { temperature: 0 },
     ...more,
   });

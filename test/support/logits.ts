@@ -1,10 +1,9 @@
-import { loadModel } from "../../coordinator/inference/load.js";
-import { forcedLogits, klDivergence } from "../../coordinator/inference/logits.js";
+import { forcedLogits } from "../../coordinator/inference/feed.js";
+import { loadModel, NO_WORKERS } from "../../coordinator/inference/load.js";
 import { withProbe } from "../../coordinator/inference/model-file.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
+import { klDivergence } from "../../lab/common/kl-divergence.js";
 import { readLayout } from "../../models/read-layout.js";
-
-export const NO_WORKERS = { workers: [], absent: [], close: async () => {} };
 
 /** Passes a loaded model to `use`. By default: the CPU, the exact wire, no workers, and patience with slow ones. */
 export async function withLoaded(path, options: LoadOptions, use) {

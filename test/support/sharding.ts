@@ -41,7 +41,7 @@ export function bitsOf(logits) {
 export async function bitsAfterPrompts(model, tokens, lengths, decoded = 2) {
   const bits = [];
   for (const length of lengths) {
-    await model.engine.rollback(0, 0);
+    await model.sequences.rollback(0, 0);
     for (let position = 0; position < length + decoded; ) {
       const count = Math.max(1, Math.min(model.plan.context.chunkTokens, length - position));
       const outputs = position + count >= length ? 1 : 0;

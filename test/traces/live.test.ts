@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
-import { generate } from "../../coordinator/inference/generate.js";
+import { generate } from "../../coordinator/scheduling/generate.js";
 import { tracePrompt, tracingOptions } from "../../lab/traces/collect.js";
 import { measureSpeeds } from "../../lab/traces/measure-speeds.js";
 import { fitPredictor } from "../../lab/traces/predictors.js";
@@ -34,7 +34,7 @@ async function traced(path, prompts, maxTokens) {
   const live = (options, prepare?) =>
     withLoaded(path, { ...COMMON, predictor: "none", ...options }, async (model) => {
       prepare?.(model);
-      for (const tokens of prompts) await generate(model, { ...request, prompt: { tokens, stops: [] } });
+      for (const tokens of prompts) await generate(model, { ...request, reuse: false, prompt: { tokens, stops: [] } });
       return model.usage();
     });
   return { layout, live, trace: matchModel(traceOf(shapeOf(layout), made), layout) };

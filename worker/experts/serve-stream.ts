@@ -81,7 +81,7 @@ export class ServeStream {
     const { arenaBytes, wantsHints, holdsAll, backend } = share.cacheStatus();
     const [handle, counters, resident] = [this.#handle, reservation.counters(), share.hotSet()];
     this.#write({
-      opened: { handle, arenaBytes, counters, resident, wantsHints, holdsAll, backend, readsCompact: true },
+      opened: { handle, arenaBytes, counters, resident, wantsHints, holdsAll, backend },
     });
   }
 

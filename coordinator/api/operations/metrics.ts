@@ -18,10 +18,14 @@ const SERVICE_READINGS: Reading<Service>[] = [
   [
     "requests_running",
     "Answers that hold a sequence",
-    ({ scheduler }) => scheduler.jobs.filter((job) => job.sequence).length,
+    ({ scheduler }) => scheduler.requests.filter(({ sequence }) => sequence).length,
   ],
-  ["requests_waiting", "Answers in the queue", ({ scheduler }) => scheduler.jobs.filter((job) => !job.sequence).length],
-  ["context_held_tokens", "Tokens in the KV cache", ({ scheduler }) => scheduler.heldTokens],
+  [
+    "requests_waiting",
+    "Answers in the queue",
+    ({ scheduler }) => scheduler.requests.filter(({ sequence }) => !sequence).length,
+  ],
+  ["context_held_tokens", "Tokens in the KV cache", ({ model }) => model.sequences.usedCells],
   ["context_size_tokens", "Tokens that the KV cache can hold", ({ model }) => model.plan.context.contextTokens],
   ["resident_memory_bytes", "The server's resident memory", () => process.memoryUsage.rss()],
 ];

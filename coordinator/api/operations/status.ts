@@ -1,7 +1,10 @@
 import { titanVersion } from "../../../core/paths.js";
+import { layersIn } from "../../../models/layout.js";
+import { streams } from "../../inference/load-plan.js";
+import type { LoadedModel } from "../../inference/loaded-model.js";
 import { lossMarks, lossNotice } from "../../inference/options.js";
-import { snakeCased } from "../../inference/run-record.js";
-import type { Job } from "../../scheduling/job.js";
+import type { Request } from "../../scheduling/request.js";
+import { snakeCased } from "../../scheduling/run-record.js";
 import type { Service } from "../service.js";
 import { type NodeStatus, nodeStatuses } from "./nodes.js";
 
@@ -12,25 +15,34 @@ function describeNode({ diskMs, ...node }: NodeStatus): object {
 }
 
 /** Counts only: no text of a prompt or an answer leaves the request. */
-function describeJob(job: Job): object {
-  const { prompt, label, maxTokens } = job.request;
+function describeRequest(request: Request): object {
+  const { prompt, label, maxTokens } = request.options;
   return {
     id: label,
-    state: !job.sequence ? "queued" : job.paused ? "paused" : job.decoding ? "answering" : "reading",
-    age_ms: performance.now() - job.submittedAtMs,
+    state: request.state !== "running" ? request.state : request.decoding ? "answering" : "reading",
+    age_ms: performance.now() - request.submittedAtMs,
     prompt_tokens: prompt.length,
-    cached_tokens: job.cachedTokens,
-    read_tokens: Math.min(prompt.length, job.sequence?.tokens.length ?? 0),
-    answer_tokens: job.answerTokens,
+    cached_tokens: request.cachedTokens,
+    read_tokens: Math.min(prompt.length, request.sequence?.tokens.length ?? 0),
+    answer_tokens: request.answerTokens,
     max_tokens: maxTokens ?? null,
   };
 }
 
+/** The layers of the workers' stages whose experts go through a slot cache. */
+function streamedLayers({ plan: { layout }, topology: { placement, stages, nodes } }: LoadedModel): number {
+  const streaming = stages.filter(
+    ({ worker, takeover }) => takeover || (placement && streams(layout, placement, nodes.get(worker)?.index ?? 0)),
+  );
+  return streaming.flatMap((stage) => layersIn(layout, stage)).length;
+}
+
 function describeService({ model, scheduler, names, options }: Service): object {
-  const { layout, placement, admission, context } = model.plan;
-  const { jobs, tally, heldTokens } = scheduler;
-  const running = jobs.filter(({ sequence }) => sequence).length;
-  const sharded = model.plan.shardedLayers.length;
+  const { layout, admission, context } = model.plan;
+  const { placement, epoch, stages, nodes } = model.topology;
+  const { requests, tally } = scheduler;
+  const running = requests.filter(({ sequence }) => sequence).length;
+  const sharded = model.plan.shardedLayers.length + streamedLayers(model);
   return {
     ...lossMarks(model.plan.options),
     loss_notice: lossNotice(model.plan.options) ?? null,
@@ -45,12 +57,19 @@ function describeService({ model, scheduler, names, options }: Service): object 
       reason: placement?.reason ?? "Plain llama.cpp runs the whole model on this machine.",
       whole_layers: layout.layers.length - sharded,
       sharded_layers: sharded,
+      epoch,
+      stages: stages.map(({ first, end, worker, takeover }) => ({
+        first,
+        end,
+        worker: nodes.get(worker)?.name,
+        taken_over: Boolean(takeover),
+      })),
     },
     nodes: nodeStatuses(model).map(describeNode),
     admission: snakeCased(admission),
-    context: { tokens: context.contextTokens, held_tokens: heldTokens },
-    queue: { running, waiting: jobs.length - running, max_running: context.sequences, max_waiting: options.queue },
-    requests: jobs.map(describeJob),
+    context: { tokens: context.contextTokens, held_tokens: model.sequences.usedCells },
+    queue: { running, waiting: requests.length - running, max_running: context.sequences, max_waiting: options.queue },
+    requests: requests.map(describeRequest),
     totals: snakeCased({ ...tally, decodeTime: snakeCased(tally.decodeTime) }),
   };
 }

@@ -24,8 +24,8 @@ const GRANT = 2;
 
 export interface Choice {
   depth: number;
-  /** With this, the step goes through the stages in pieces of this size, and ends at the piece with a wrong guess. */
-  pieceTokens?: number | undefined;
+  /** With this, the step goes through the stages in micro-batches of this size, and ends at the one with a wrong guess. */
+  verifyTokens?: number | undefined;
   /** `worth` is the time that the best known choice would take for the same tokens. */
   probe?: { worth: number; fund: "credit" | "grant" };
 }
@@ -47,25 +47,25 @@ interface Option extends Choice {
 export class DepthControl {
   readonly #stages: number;
   readonly #whole = new Costs();
-  /** Of steps whose pieces all ran. */
-  readonly #inPieces = new Costs();
+  /** Of steps whose micro-batches all ran. */
+  readonly #overlapped = new Costs();
   readonly #funds = { credit: 0, grant: GRANT };
   #plainMs: number[] = [];
   #steps = 0;
   #wideRun = 0;
 
-  /** With several `stages`, a step may go in pieces, so that they work at once. */
+  /** With several `stages`, a step may go in micro-batches, so that they work at once. */
   constructor(stages: number) {
     this.#stages = stages;
   }
 
-  #costsOf({ pieceTokens }: Choice): Costs {
-    return pieceTokens ? this.#inPieces : this.#whole;
+  #costsOf({ verifyTokens }: Choice): Costs {
+    return verifyTokens ? this.#overlapped : this.#whole;
   }
 
-  /** The part of its full time that a step takes if this many of its pieces reach the last stage. */
-  #shareOfTime({ depth, pieceTokens = depth + 1 }: Choice, pieces: number): number {
-    return (pieces + this.#stages - 1) / (Math.ceil((depth + 1) / pieceTokens) + this.#stages - 1);
+  /** The part of its full time that a step takes if this many of its micro-batches reach the last stage. */
+  #shareOfTime({ depth, verifyTokens = depth + 1 }: Choice, batches: number): number {
+    return (batches + this.#stages - 1) / (Math.ceil((depth + 1) / verifyTokens) + this.#stages - 1);
   }
 
   #options(gains: readonly number[]): Option[] {
@@ -73,10 +73,10 @@ export class DepthControl {
       const drafted = gains.slice(0, depth);
       const whole = { depth, gain: 1 + sum(drafted), cost: this.#whole.of(depth) };
       if (this.#stages === 1) return [whole];
-      const pieceTokens = Math.ceil((depth + 1) / (this.#stages + 1));
-      const pieces = 1 + sum(drafted.filter((_, at) => (at + 1) % pieceTokens === 0));
-      const cost = Math.max(1, this.#inPieces.of(depth) * this.#shareOfTime({ depth, pieceTokens }, pieces));
-      return [{ ...whole, pieceTokens, cost }, whole];
+      const verifyTokens = Math.ceil((depth + 1) / (this.#stages + 1));
+      const batches = 1 + sum(drafted.filter((_, at) => (at + 1) % verifyTokens === 0));
+      const cost = Math.max(1, this.#overlapped.of(depth) * this.#shareOfTime({ depth, verifyTokens }, batches));
+      return [{ ...whole, verifyTokens, cost }, whole];
     });
   }
 
@@ -108,13 +108,13 @@ export class DepthControl {
   }
 
   record(choice: Choice, { accepted, elapsedMs, onceMs }: Outcome): void {
-    const { depth, pieceTokens = depth + 1, probe } = choice;
+    const { depth, verifyTokens = depth + 1, probe } = choice;
     const funds = this.#funds;
     this.#steps++;
     this.#wideRun = depth > 0 ? this.#wideRun + 1 : 0;
     if (depth === 0) this.#plainMs = withSample(this.#plainMs, elapsedMs);
     const plainMs = median(this.#plainMs);
-    const fullMs = elapsedMs / this.#shareOfTime(choice, 1 + Math.floor(accepted / pieceTokens));
+    const fullMs = elapsedMs / this.#shareOfTime(choice, 1 + Math.floor(accepted / verifyTokens));
     if (depth > 0) this.#costsOf(choice).record(depth, fullMs / plainMs, this.#steps);
     const spent = (elapsedMs + onceMs) / plainMs;
     if (probe) funds[probe.fund] += Math.max(-MAX_DEBT, probe.worth - spent);

@@ -10,7 +10,7 @@ export interface SpeculationPlan {
   /** Absent for n-gram lookup. */
   draft: DraftFile | undefined;
   /** Whether a sequence can go back by several steps. A sliding window may have given away what it then needs. */
-  allowsPieces: boolean;
+  overlaps: boolean;
 }
 
 function obstacle({ wire, recordedGuesses }: LoadOptions, probe: Probe): string | undefined {
@@ -32,9 +32,9 @@ export async function planSpeculation(
     if (speculate !== "auto") log.warn(`speculation is off: ${reason}`);
     return undefined;
   }
-  const allowsPieces = !probe.slidesWindow();
-  if (typeof speculate === "string") return { draft: undefined, allowsPieces };
+  const overlaps = !probe.slidesWindow();
+  if (typeof speculate === "string") return { draft: undefined, overlaps };
   const { sequences } = context;
   const own = { ...context, chunkTokens: Math.max(DRAFT_CHUNK, 2 * sequences), maxOutputs: sequences };
-  return { draft: await inspectDraftFile(speculate.file, probe, options, own), allowsPieces };
+  return { draft: await inspectDraftFile(speculate.file, probe, options, own), overlaps };
 }

@@ -17,7 +17,7 @@ export interface Proposal {
   /** For each answer that asked, the tokens to verify. Often none. */
   drafts: number[][];
   /** For `LoadedModel.step`. */
-  pieceTokens: number | undefined;
+  verifyTokens: number | undefined;
   /** Learns from the step, whose entries must be in the same order. */
   settle(result: Pick<StepResult, "accepted" | "sampled" | "elapsedMs">): void;
 }
@@ -81,7 +81,7 @@ export class Speculator {
         for (const tally of [acceptance, this.#overall]) tally.record(outlook.kinds, guesses, drawn);
       }
     };
-    return { drafts, pieceTokens: choice.pieceTokens, settle };
+    return { drafts, verifyTokens: choice.verifyTokens, settle };
   }
 
   close(): Promise<void> {

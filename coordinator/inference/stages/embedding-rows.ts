@@ -1,19 +1,25 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { TitanError } from "../../../core/errors.js";
-import type { ModelLayout } from "../../../models/layout.js";
-import type { FileTensor } from "../../../models/outline.js";
+import type { BlockRange, FileTensor, ModelOutline } from "../../../models/outline.js";
 import type { StageInput } from "../../../native/stage.js";
+import type { Tables } from "../environment.js";
+import type { LoadPlan } from "../load-plan.js";
 
 /** Reads tokens' rows of the embedding tables, so that no worker has to hold those. */
-export class EmbeddingRows {
+export class EmbeddingRows implements Tables {
   readonly #descriptors: number[];
+  readonly #tables = new WeakMap<BlockRange, FileTensor[]>();
+  readonly #outline: ModelOutline | undefined;
 
-  constructor(layout: ModelLayout) {
+  constructor({ layout, stages }: LoadPlan) {
+    this.#outline = stages?.outline;
     this.#descriptors = layout.files.map(({ path }) => openSync(path, "r"));
   }
 
   /** Synchronous, since a row is a few kilobytes that the page cache usually has, and a token waits for it. */
-  read(tables: FileTensor[], tokens: number[]): StageInput["tables"] {
+  read(range: BlockRange, tokens: number[]): StageInput["tables"] {
+    const tables = this.#tables.get(range) ?? this.#outline?.lookupTables(range) ?? [];
+    this.#tables.set(range, tables);
     return tables.map(({ name, file, offset, bytes, shape: [, count = 1] }) => {
       const rowBytes = bytes / count;
       const rows = Buffer.allocUnsafe(rowBytes * tokens.length);

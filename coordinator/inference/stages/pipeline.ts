@@ -1,152 +1,119 @@
 import { TitanError } from "../../../core/errors.js";
-import type { ModelOutline } from "../../../models/outline.js";
-import type { Engine, StepEntry, StepResult } from "../../../native/engine.js";
-import type { StageRange } from "../../../native/stage.js";
+import type { StepEntry, StepResult } from "../../../native/engine.js";
+import { autoBudgetBytes } from "../../../native/memory.js";
+import { applyChange, type SequenceChange, type StepFlags } from "../../../native/stage.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
-import type { LoadPlan, StagePlan } from "../load-plan.js";
-import type { StepOptions } from "../loaded-model.js";
+import { isDueBack } from "../cluster-state.js";
+import type { StagePlan } from "../load-plan.js";
+import type { LoadedModel } from "../loaded-model.js";
 import type { Meter } from "../meter.js";
-import type { WorkerLink } from "../worker-link.js";
-import type { EmbeddingRows } from "./embedding-rows.js";
-import { microBatches, overlappingSize } from "./micro-batches.js";
-import { joinResults, overlap } from "./overlap.js";
-import { Post } from "./post.js";
-import { RemoteStage } from "./remote-stage.js";
-import { StageLost } from "./stage.js";
-import { Transcript } from "./transcript.js";
-import { verifyInPieces } from "./verify-in-pieces.js";
+import { isAutoBudget } from "../options.js";
+import { CacheLost, type Executor, type StepOptions } from "../sequences.js";
+import { microBatches, overlap, overlappingSize, type Route, verifyOverlapped } from "./micro-batches.js";
 
-/** Each loss puts the coordinator in a worker's place, so only a stage that goes on failing there gets this far. */
-const MAX_LOSSES_PER_STAGE = 4;
-
-export function stageRange({ first, end, node }: StagePlan["ranges"][number], outline: ModelOutline): StageRange {
-  return { first, end, storedBlocks: outline.storedBlocks, last: node === 0 };
+/** Runs a stage that comes before the coordinator's own. Steps and changes take effect in the order given. */
+export interface StageRunner {
+  /** Takes the boundary of the stage before, and gives its own. Fails with `not_found` if its KV cache is gone. */
+  step(entries: StepEntry[], boundary: Uint8Array, flags: StepFlags): Promise<Uint8Array>;
+  change(change: SequenceChange): void;
 }
 
-/**
- * Runs steps through the workers' stages and then the coordinator's. Several may be under way, on different sequences.
- * When a stage is lost, all caches are cleared, and each sequence is computed again from its tokens when it is next used.
- */
-export class Pipeline {
-  readonly transcript: Transcript;
-  readonly #plan: LoadPlan;
+/** Runs steps through the workers' stages and then the coordinator's. Several may be in flight. */
+export class Pipeline implements Executor {
+  readonly #model: LoadedModel;
   readonly #stages: StagePlan;
-  readonly #engine: Engine;
   readonly #meter: Meter;
-  readonly #rows: Pick<EmbeddingRows, "read" | "close">;
-  readonly #posts: Post[];
-  readonly #attempts = new Set<Promise<unknown>>();
-  #mending: Promise<void> | undefined;
-  /** Set when stages may disagree about the sequences, though none was lost. */
-  #confused = false;
-  #closed = false;
+  #stepsInFlight = 0;
 
-  constructor(plan: LoadPlan, stages: StagePlan, engine: Engine, meter: Meter) {
-    const { outline, ranges } = stages;
-    this.#plan = plan;
+  constructor(model: LoadedModel, stages: StagePlan, meter: Meter) {
+    this.#model = model;
     this.#stages = stages;
-    this.#engine = engine;
     this.#meter = meter;
-    this.#rows = plan.environment.openTables(plan.layout);
-    this.#posts = ranges
-      .slice(0, -1)
-      .map((range) => new Post(plan, stageRange(range, outline), new RemoteStage(plan, outline, range, this.#rows)));
-    const { rollback, copy } = engine;
-    this.transcript = new Transcript(plan.context.sequences, { rollback, copy }, () =>
-      this.#posts.map(({ stage }) => stage),
-    );
   }
 
-  /** By node. */
-  get links(): (WorkerLink | undefined)[] {
-    const linkOf = (node: number): WorkerLink | undefined =>
-      this.#posts.find(({ remote }) => remote.node === node)?.remote.link;
-    return [undefined, ...this.#plan.cluster.workers.map((_, at) => linkOf(at + 1))];
+  condition(): "sound" | "improvable" | "broken" {
+    const { state } = this.#model.supervisor;
+    if (!state.cachesIntact) return "broken";
+    const nowMs = this.#model.environment.clock.nowMs();
+    return state.topology.stages.some((stage) => isDueBack(state, stage, nowMs)) ? "improvable" : "sound";
+  }
+
+  async repair(): Promise<void> {
+    const { supervisor } = this.#model;
+    if (supervisor.state.closed) throw new TitanError("cancelled", "the model has been closed");
+    await supervisor.dispatch({ kind: "reassign", spareBytes: this.#spareBytes() });
+  }
+
+  /** What is left of the coordinator's budget for experts, or with `auto`, half of what its machine has free. */
+  #spareBytes(): number {
+    const { plan, topology, supervisor, environment } = this.#model;
+    const { layout, admission, options } = plan;
+    const budgetBytes = topology.placement?.facts[0]?.budgetBytes ?? 0;
+    if (options.capacity !== undefined) return 0;
+    if (!isAutoBudget(options)) return budgetBytes - admission.expertBytes - supervisor.takeovers().arenaBytes;
+    const reservedBytes = ((admission.denseBytes + admission.kvBytes) * this.#stages.own.first) / layout.blockCount;
+    return (autoBudgetBytes(environment.describeDevice(options.backend ?? "auto")) - reservedBytes) / 2;
+  }
+
+  /** All stages have the same kind of memory, so the last one speaks for them. */
+  change(change: SequenceChange): Promise<number> {
+    this.#changeUpstream(change);
+    return applyChange(this.#model.engine, change);
+  }
+
+  #changeUpstream(change: SequenceChange): void {
+    const { topology, supervisor } = this.#model;
+    for (const stage of topology.stages) supervisor.runnerOf(stage).change(change);
   }
 
   async step(entries: StepEntry[], options: StepOptions): Promise<StepResult> {
-    const startMs = this.#plan.environment.clock.nowMs();
-    for (let losses = 0; losses <= MAX_LOSSES_PER_STAGE * this.#posts.length && !this.#closed; losses++) {
-      // A worker that is back takes over only before a first try, so that one which always fails cannot stall a step.
-      if (this.#confused || this.#posts.some((post) => post.broken || (losses === 0 && post.relieved))) this.#mend();
-      while (this.#mending) await this.#mending;
-      const attempt = this.#attempt(entries, options);
-      this.#attempts.add(attempt);
-      try {
-        return { ...(await attempt), elapsedMs: this.#plan.environment.clock.nowMs() - startMs };
-      } catch (error) {
-        if (!(error instanceof StageLost)) throw error;
-      } finally {
-        this.#attempts.delete(attempt);
-      }
-    }
-    throw new TitanError(this.#closed ? "cancelled" : "unavailable", "the stages keep losing their state", {
-      hint: "Check the workers with `titan logs`, or use --placement layers.",
-    });
-  }
-
-  #mend(): void {
-    const mend = async (): Promise<void> => {
-      await Promise.allSettled(this.#attempts);
-      this.#confused = true;
-      for (const post of this.#posts) await post.fill();
-      await this.transcript.clearCaches();
-      this.#confused = false;
-    };
-    this.#mending ??= mend().finally(() => {
-      this.#mending = undefined;
-    });
-  }
-
-  async #attempt(entries: StepEntry[], options: StepOptions): Promise<StepResult> {
+    const { supervisor, environment } = this.#model;
+    const startMs = environment.clock.nowMs();
+    this.#stepsInFlight++;
     try {
-      for (const entry of entries) {
-        const missing = await this.transcript.missing(entry);
-        if (missing) await this.#run([missing], { signal: options.signal });
+      const result = await this.#run(entries, options);
+      // The last stage has forgotten the wrong part of each draft, and the others follow.
+      for (const [at, { sequence, position, tokens, drafted = 0 }] of entries.entries()) {
+        const wrong = drafted - (result.accepted[at]?.length ?? 0);
+        if (wrong > 0) this.#changeUpstream({ sequence, source: sequence, length: position + tokens.length - wrong });
       }
-      return await this.#run(entries, options);
+      return { ...result, elapsedMs: environment.clock.nowMs() - startMs };
     } catch (error) {
-      if (!this.#closed) await this.transcript.undo(entries);
       if ((error as TitanError).code !== "not_found") throw error;
-      this.#confused = true;
-      throw new StageLost();
+      void supervisor.dispatch({ kind: "cacheLost" });
+      throw new CacheLost();
+    } finally {
+      this.#stepsInFlight--;
     }
   }
 
-  async #run(entries: StepEntry[], { logits = false, signal, pieceTokens }: StepOptions): Promise<StepResult> {
-    const { chunkTokens } = this.#plan.engineContext;
-    const { fixedBatches, splitsSequences, ranges } = this.#stages;
+  #run(entries: StepEntry[], { logits = false, signal, verifyTokens }: StepOptions): Promise<StepResult> {
+    const { plan, topology, supervisor, engine } = this.#model;
+    const { chunkTokens } = plan.engineContext;
     const tokens = entries.reduce((count, entry) => count + entry.tokens.length, 0);
     if (entries.length === 0 || entries.some((entry) => entry.tokens.length === 0)) {
       throw new TitanError("invalid_input", "a step needs tokens for each of its sequences");
     }
-    const minTokens = minBatchTokens(this.#plan.layout, this.#plan.device.backend !== "cpu");
-    const size = fixedBatches ? chunkTokens : overlappingSize(tokens, ranges.length, chunkTokens, minTokens);
-    const batches = microBatches(entries, size, splitsSequences);
-    const compact = this.#plan.options.wire !== "exact" && this.#posts.every(({ stage }) => stage.readsCompact);
-    const alone = batches.length === 1 && this.#attempts.size <= 1;
-    const upstream = this.#posts.map(({ stage, range }) => async (batch: StepEntry[], given: Uint8Array) => {
-      const boundary = await stage.step(batch, given, { compact, alone });
-      this.#meter.addStageBatch(stage.node, range, batch);
-      return boundary;
-    });
-    const last = async (batch: StepEntry[], boundary: Uint8Array): Promise<StepResult> => {
-      const result = await this.#engine.step(batch, logits, { boundary, tables: [], alone });
-      this.#meter.addOwnBatch(batch, result);
-      return result;
+    const minTokens = minBatchTokens(plan.layout, plan.device.backend !== "cpu");
+    const overlapping = overlappingSize(tokens, topology.stages.length + 1, chunkTokens, minTokens);
+    const { fixedBatches, splitsSequences } = this.#stages;
+    const batches = microBatches(entries, fixedBatches ? chunkTokens : overlapping, splitsSequences);
+    const flags = { compact: plan.options.wire !== "exact", alone: batches.length === 1 && this.#stepsInFlight === 1 };
+    const route: Route = {
+      upstream: topology.stages.map((stage) => async (batch, given) => {
+        if (!supervisor.state.cachesIntact) throw new CacheLost();
+        const boundary = await supervisor.runnerOf(stage).step(batch, given, flags);
+        this.#meter.addStageBatch(stage, batch);
+        return boundary;
+      }),
+      last: async (batch, boundary) => {
+        const result = await engine.step(batch, logits, { boundary, tables: [], alone: flags.alone });
+        this.#meter.addOwnBatch(batch, result);
+        return result;
+      },
     };
-    const route = { upstream, last, endsGeneration: this.#engine.endsGeneration };
-    const result = pieceTokens
-      ? await verifyInPieces(entries[0] as StepEntry, pieceTokens, route, signal)
-      : joinResults(batches, await overlap(batches, route, signal));
-    this.transcript.record(entries, result.accepted);
-    return result;
-  }
-
-  /** The caller closes the links. */
-  async close(): Promise<void> {
-    this.#closed = true;
-    await Promise.all(this.#posts.map((post) => post.close()));
-    this.#rows.close();
+    return verifyTokens
+      ? verifyOverlapped(entries[0] as StepEntry, verifyTokens, route, engine.endsGeneration, signal)
+      : overlap(batches, route, signal);
   }
 }

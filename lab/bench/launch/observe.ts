@@ -1,8 +1,9 @@
 import { hostname } from "node:os";
 import type { WorkerHandle } from "../../../coordinator/cluster/connect.js";
 import type { LoadedModel } from "../../../coordinator/inference/loaded-model.js";
-import { snakeCased } from "../../../coordinator/inference/run-record.js";
+import { describeNodes } from "../../../coordinator/inference/nodes.js";
 import { hitRate, type NodeUsage, timeSplit, type Usage } from "../../../coordinator/inference/usage.js";
+import { snakeCased } from "../../../coordinator/scheduling/run-record.js";
 import { sum } from "../../../core/statistics.js";
 import { KiB } from "../../../core/units.js";
 import { COUNTER_NAMES, makeCounters } from "../../../native/expert-cache.js";
@@ -15,7 +16,7 @@ export function hardwareOf({ hostname, os, arch, device, threads, totalMemoryByt
 }
 
 /** What a worker with a stage holds beside its experts. */
-function stageBytes({ layout, placement, admission }: LoadedModel["plan"], node: number): number {
+function stageBytes({ plan: { layout, admission }, topology: { placement } }: LoadedModel, node: number): number {
   const stage = placement?.stages?.find((each) => each.node === node);
   if (!stage) return 0;
   const denseBytes = sum(layout.blockDenseBytes.slice(stage.first, stage.end));
@@ -65,9 +66,14 @@ export class Observer {
   }
 
   async #nodes(total: Usage, decode: Usage): Promise<NodeRecord[]> {
-    const { cluster, device, context, admission, placement } = this.#model.plan;
+    const {
+      plan,
+      cluster,
+      topology: { placement },
+    } = this.#model;
+    const { device, context, admission } = plan;
     const peaks = await this.#model.settle();
-    const infos = await this.#model.describeNodes();
+    const infos = describeNodes(this.#model);
     const memory = await Promise.all(cluster.workers.map((worker, at) => this.#workerMemory(worker, at)));
     const wholeBytes = admission.expertBytes - (this.#model.sharded ? (placement?.nodes[0]?.arenaBytes ?? 0) : 0);
     const own = {
@@ -87,7 +93,7 @@ export class Observer {
     const workers = cluster.workers.map(({ name, hello }, at) => ({
       name,
       hardware: hardwareOf(hello),
-      fixed_bytes: stageBytes(this.#model.plan, at + 1),
+      fixed_bytes: stageBytes(this.#model, at + 1),
       peak_expert_bytes: peaks[at + 1] ?? 0,
       peak_rss_bytes: memory[at] ?? 0,
     }));
@@ -107,7 +113,10 @@ export class Observer {
 
   /** `decode` is the part of `total` that came after the first tokens. */
   async describe(total: Usage, decode: Usage): Promise<Partial<Measurement>> {
-    const { placement, cluster } = this.#model.plan;
+    const {
+      cluster,
+      topology: { placement },
+    } = this.#model;
     // A worker that has come back has lost its cache, so every later run of the launch is marked too.
     const { nodes: sinceLoad } = this.#model.usage();
     const lost_workers = cluster.workers.filter((_, at) => sinceLoad[at + 1]?.losses).map(({ name }) => name);

@@ -2,16 +2,15 @@ import { handshake } from "../../../coordinator/cluster/handshake.js";
 import { LocalWorker } from "../../../coordinator/cluster/local-workers.js";
 import { type Locate, WorkerHandle } from "../../../coordinator/cluster/worker-handle.js";
 import { loadModel } from "../../../coordinator/inference/load.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../../coordinator/inference/load-plan.js";
 import type { LoadOptions } from "../../../coordinator/inference/options.js";
-import { Scheduler } from "../../../coordinator/scheduling/scheduler.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../../coordinator/placement/place-model.js";
 import { formatBytes } from "../../../core/units.js";
 import type { ModelLayout } from "../../../models/layout.js";
 import type { Probe } from "../../../native/engine.js";
-import { answerAlone, answerTogether } from "./answer.js";
+import { answerAll } from "./answer.js";
 import { type Case, type Launch, type LaunchEvent, type LaunchWorker, sizeOf } from "./launch.js";
 import { Observer } from "./observe.js";
-import { type Input, playTurns } from "./timing.js";
+import { playTurns } from "./timing.js";
 
 /** The workers may be busy ending the launch before this one. */
 const HANDSHAKE_TIMEOUT_MS = 20_000;
@@ -34,7 +33,7 @@ export async function runLaunch(
   const workers = await Promise.all(launch.workers.map(reachAt));
   const earlierPeaks = await Observer.peaksOf(workers);
   const sequences = cases[0]?.prompts.length ?? 1;
-  const tailor = async (probe: Probe): Promise<LoadOptions> => {
+  const sizeContext = async (probe: Probe): Promise<LoadOptions> => {
     const sizes = await Promise.all([...cases, ...warmups].map((one) => sizeOf(probe, one)));
     const usual = Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength);
     const ctx = options.ctx ?? Math.max(usual, ...sizes.map(({ context }) => sequences * context));
@@ -49,18 +48,16 @@ export async function runLaunch(
       onProgress: ({ label, doneBytes, totalBytes }) =>
         emit({ status: `${label}: ${formatBytes(doneBytes)} of ${formatBytes(totalBytes)}` }),
     },
-    tailor,
+    sizeContext,
   );
   try {
     const observer = new Observer(model, launch.leader, earlierPeaks);
     const play = (one: Case, observe: boolean) => {
-      const cached: number[] = [];
-      const scheduler = sequences > 1 ? new Scheduler(model) : undefined;
+      let turn = 0;
       return playTurns(one, async (inputs) => {
         observer.startRun();
-        const { answers, total, decode } = scheduler
-          ? await answerTogether(model, scheduler, inputs, one.length, seed)
-          : await answerAlone(model, inputs[0] as Input, one.length, seed, cached);
+        const reuse = sequences === 1 && turn++ > 0;
+        const { answers, total, decode } = await answerAll(model, inputs, { length: one.length, seed, reuse });
         return { answers, seen: observe ? await observer.describe(total, decode) : {} };
       });
     };

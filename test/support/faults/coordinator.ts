@@ -73,7 +73,7 @@ async function isRight(request, tokens) {
 let model = await loadModel(layout, options);
 const everyoneWorks = async () => {
   const { rows } = await answer(model, [{ ...requestOf(0), maxTokens: 2 }]);
-  return rows.length === model.plan.cluster.config.workers.length + 1 && rows.slice(1).every((count) => count > 0);
+  return rows.length === model.cluster.config.workers.length + 1 && rows.slice(1).every((count) => count > 0);
 };
 await until("every worker's start", everyoneWorks, 40_000);
 say("whole");
@@ -95,7 +95,7 @@ for (let fault = await hear(); fault; fault = await hear()) {
   for (const [at, request] of requests.entries()) right &&= await isRight(request, answers[at]);
   say({ right, pauseMs: Math.max(loadMs, longestMs) });
   await hear();
-  if (model.plan.cluster.absent.length > 0) {
+  if (model.cluster.absent.length > 0) {
     await model.close();
     model = await loadModel(layout, options);
   }

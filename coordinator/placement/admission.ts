@@ -4,6 +4,7 @@ import type { ModelLayout } from "../../models/layout.js";
 import type { Device } from "../../native/addon.js";
 import type { MemoryUse } from "../../native/engine.js";
 import { type SystemMemory, systemMemory } from "../../native/memory.js";
+import { MAX_MESSAGE_BYTES } from "../../proto/channel.js";
 
 /** llama.cpp's own micro-batch. A larger chunk pays only where each one reads the experts from disk again. */
 export const USUAL_CHUNK = 512;
@@ -13,9 +14,11 @@ const PROCESS_BYTES = 110 * MiB;
 /** gRPC, its buffers, and what a deploy leaves behind. */
 const LINK_BYTES = 100 * MiB;
 /** With a budget that the user has set, all else but dense weights and KV stays within this. */
-const ALLOWANCE_BYTES = 300e6;
+export const ALLOWANCE_BYTES = 300e6;
 /** A layer's results, one row for each pair, must fit half a gRPC message. */
-const MAX_RESULT_BYTES = 128 * MiB;
+const MAX_RESULT_BYTES = MAX_MESSAGE_BYTES / 2;
+/** What a step of the usual size takes, where llama.cpp cannot be asked. */
+const ESTIMATED_ACTIVATION_BYTES = 170 * MiB;
 
 /** The memory that a load and its longest step are predicted to take. */
 export interface Admission extends MemoryUse {
@@ -42,7 +45,7 @@ export interface AdmissionRequest {
   hasWorkers?: boolean;
   /** Whether the activations lie in a GPU's own memory, and so outside the process's. */
   hasOwnMemory?: boolean;
-  predict(chunkTokens: number): Promise<MemoryUse>;
+  predict(chunkTokens: number): MemoryUse;
 }
 
 function resultBytes(layout: ModelLayout, chunkTokens: number): number {
@@ -60,10 +63,21 @@ export function chunkChoices(layout: ModelLayout, longestTokens: number, mayGrow
  * Beside llama.cpp's activations, the engine copies a layer's rows and keeps scratch for up to 512 pairs.
  * With workers, frames and replies also wait for the garbage collector.
  */
-export function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, hasWorkers = false): number {
+function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, hasWorkers = false): number {
   const rowBytes = layout.width * 4;
   const wireBytes = hasWorkers ? LINK_BYTES + 8 * chunkTokens * rowBytes : 0;
   return PROCESS_BYTES + use.activationBytes + 2 * (chunkTokens + 512) * rowBytes + wireBytes;
+}
+
+/** From the header alone. */
+export function estimateMemory(layout: ModelLayout, contextTokens: number): MemoryUse {
+  const kvBytes = contextTokens * layout.kvBytesPerToken;
+  return { denseBytes: layout.denseBytes, kvBytes, activationBytes: ESTIMATED_ACTIVATION_BYTES };
+}
+
+/** All that the coordinator needs beside its experts. */
+export function reservedBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, hasWorkers: boolean): number {
+  return use.denseBytes + use.kvBytes + workingBytes(layout, use, chunkTokens, hasWorkers);
 }
 
 export function machineBytes(device: Device, memory: SystemMemory = systemMemory()): number {
@@ -85,10 +99,10 @@ function refuse({ contextTokens, draftBytes = 0 }: AdmissionRequest, smallest: A
 }
 
 /** Picks the largest chunk whose peak stays under the ceiling, or refuses with the figures. */
-export async function admit(request: AdmissionRequest): Promise<Admission> {
+export function admit(request: AdmissionRequest): Admission {
   const { layout, chunks, expertBytes, draftBytes = 0, budgeted } = request;
   for (const chunkTokens of chunks) {
-    const use = await request.predict(chunkTokens);
+    const use = request.predict(chunkTokens);
     const fixedBytes = use.denseBytes + use.kvBytes + expertBytes + draftBytes;
     const last = chunkTokens === chunks.at(-1);
     const allowedBytes = ALLOWANCE_BYTES + (request.hasOwnMemory ? Math.min(use.activationBytes, ALLOWANCE_BYTES) : 0);

@@ -1,7 +1,9 @@
-import type { Sampling, TokenOdds } from "../../native/chat.js";
-import type { Sequence } from "./sequences.js";
+import type { Clock } from "../../core/clock.js";
+import type { Drawn, Sampling, TokenOdds } from "../../native/chat.js";
+import type { Sequence } from "../inference/sequences.js";
+import type { Usage } from "../inference/usage.js";
 
-export interface JobRequest {
+export interface RequestOptions {
   prompt: number[];
   /** Without it, the answer ends when the model ends it or it fills the context. */
   maxTokens?: number | undefined;
@@ -10,19 +12,21 @@ export interface JobRequest {
   ignoreEnd?: boolean | undefined;
   /** False computes the whole prompt, whatever the context holds. */
   reuse?: boolean | undefined;
-  /** Names it for those who list `Scheduler.jobs`. */
+  /** Names it for those who list `Scheduler.requests`. */
   label?: string | undefined;
   signal?: AbortSignal | undefined;
   /** Gets each token but the model's end token. Returning "stop" ends the answer. */
   onToken?: ((token: number, odds: TokenOdds[]) => unknown) | undefined;
+  /** Follows each step that drew tokens for it, with their count and the model's totals then. */
+  onStep?: ((tokens: number, totals: Usage) => void) | undefined;
 }
 
 export type Finish = "end" | "stop" | "length" | "context";
 
-export interface JobResult {
+export interface RequestResult {
   finish: Finish;
   promptTokens: number;
-  /** Those of the prompt that the context held already. */
+  /** Those of the prompt that did not have to be computed. */
   cachedTokens: number;
   /** Without the model's end token. */
   answerTokens: number;
@@ -32,48 +36,56 @@ export interface JobResult {
   decodeMs: number;
 }
 
+/** `paused` has a sequence, and waits for cells: it may have lost its own, to an older request or with a stage. */
+export type RequestState = "queued" | "running" | "paused" | "ended";
+
 /** The part of the context that admission sets aside for an answer. A longer answer may pause younger ones. */
 const ANSWER_HEADROOM = 256;
 
-/** One request on its way through the scheduler. */
-export class Job {
-  readonly request: JobRequest;
+/** One prompt and its answer, on their way through the scheduler. */
+export class Request {
+  readonly options: RequestOptions;
   /** The prompt and the answer so far. The sequence holds a prefix of them. */
   readonly tokens: number[];
-  readonly result: Promise<JobResult>;
-  readonly submittedAtMs = performance.now();
+  readonly result: Promise<RequestResult>;
+  readonly submittedAtMs: number;
+  state: RequestState = "queued";
   /** Absent while it is queued. */
   sequence: Sequence | undefined;
   cachedTokens = 0;
-  /** It gave up part of the context to an older job, and will compute that part again. */
-  paused = false;
   /** Its last step failed, so the next is its own, to find out whose fault that was. */
   suspect = false;
   /** Whether it is in a step that is in flight, and when its last one ended. */
   stepping = false;
   steppedAtMs = 0;
-  ended = false;
+  readonly #clock: Clock;
   #admittedAtMs = 0;
   #firstTokenAtMs: number | undefined;
-  #resolve!: (result: JobResult) => void;
+  #resolve!: (result: RequestResult) => void;
   #reject!: (error: unknown) => void;
 
-  constructor(request: JobRequest) {
-    this.request = request;
-    this.tokens = [...request.prompt];
+  constructor(options: RequestOptions, clock: Clock) {
+    this.options = options;
+    this.tokens = [...options.prompt];
+    this.#clock = clock;
+    this.submittedAtMs = clock.nowMs();
     this.result = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
     });
   }
 
-  get answerTokens(): number {
-    return this.tokens.length - this.request.prompt.length;
+  get ended(): boolean {
+    return this.state === "ended";
   }
 
-  /** Tokens to compute before the next can be sampled. */
+  get answerTokens(): number {
+    return this.tokens.length - this.options.prompt.length;
+  }
+
+  /** Tokens to compute before the next can be sampled. A step's tokens reach the sequence a moment before this. */
   get pending(): number {
-    return this.tokens.length - (this.sequence?.tokens.length ?? 0);
+    return Math.max(1, this.tokens.length - (this.sequence?.tokens.length ?? 0));
   }
 
   get decoding(): boolean {
@@ -82,38 +94,49 @@ export class Job {
 
   /** The most tokens that the answer may still have. */
   get tokensLeft(): number {
-    return (this.request.maxTokens ?? Infinity) - this.answerTokens;
+    return (this.options.maxTokens ?? Infinity) - this.answerTokens;
   }
 
-  /** The context that it is expected to take, beyond what its sequence holds. */
-  get wantedTokens(): number {
-    return this.pending + Math.min(ANSWER_HEADROOM, this.tokensLeft - 1);
+  /** The cells that are set aside for the rest of its answer. */
+  get headroom(): number {
+    return Math.min(ANSWER_HEADROOM, this.tokensLeft - 1);
   }
 
   admit(sequence: Sequence): void {
     this.sequence = sequence;
-    this.cachedTokens = sequence.tokens.length;
-    this.#admittedAtMs = performance.now();
+    this.state = "paused";
+    this.cachedTokens = this.options.prompt.length;
+    this.#admittedAtMs = this.#clock.nowMs();
+  }
+
+  /** Goes on from what its sequence holds now. */
+  run(): void {
+    this.cachedTokens = Math.min(this.cachedTokens, this.sequence?.tokens.length ?? 0);
+    if (!this.ended) this.state = "running";
+  }
+
+  pause(): void {
+    if (this.state === "running") this.state = "paused";
   }
 
   /** Records a token of the answer, and says whether that is the last. */
-  take(token: number, odds: TokenOdds[], isEnd: boolean, contextTokens: number): Finish | undefined {
-    const { ignoreEnd, onToken, maxTokens = Infinity } = this.request;
-    this.#firstTokenAtMs ??= performance.now();
+  take({ token, odds }: Drawn, isEnd: boolean, contextTokens: number): Finish | undefined {
+    const { ignoreEnd, onToken } = this.options;
+    this.#firstTokenAtMs ??= this.#clock.nowMs();
     if (isEnd && !ignoreEnd) return "end";
     this.tokens.push(token);
     if (onToken?.(token, odds) === "stop") return "stop";
-    if (this.answerTokens >= maxTokens) return "length";
+    if (this.tokensLeft <= 0) return "length";
     return this.tokens.length > contextTokens ? "context" : undefined;
   }
 
   finish(finish: Finish): void {
-    const nowMs = performance.now();
+    const nowMs = this.#clock.nowMs();
     const firstMs = this.#firstTokenAtMs ?? nowMs;
-    this.ended = true;
+    this.state = "ended";
     this.#resolve({
       finish,
-      promptTokens: this.request.prompt.length,
+      promptTokens: this.options.prompt.length,
       cachedTokens: this.cachedTokens,
       answerTokens: this.answerTokens,
       queuedMs: this.#admittedAtMs - this.submittedAtMs,
@@ -123,7 +146,7 @@ export class Job {
   }
 
   fail(error: unknown): void {
-    this.ended = true;
+    this.state = "ended";
     this.#reject(error);
   }
 }

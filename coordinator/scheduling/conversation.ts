@@ -1,16 +1,15 @@
 import { log } from "../../core/log.js";
+import type { LoadedModel } from "../inference/loaded-model.js";
+import { type Message, makePrompt, type Prompt } from "../inference/prompt.js";
 import { type GenerateRequest, type Generation, generate } from "./generate.js";
-import type { LoadedModel } from "./loaded-model.js";
-import { type Message, makePrompt, type Prompt } from "./prompt.js";
 
-/** The share of the context that old turns must leave for the answer. */
-const ANSWER_SHARE = 1 / 8;
+/** The part of the context that old turns must leave for the answer. */
+const ANSWER_ROOM = 1 / 8;
 
-/** A chat in the model's first sequence. Each turn computes only what is new. */
+/** A chat. Each turn computes only what is new. */
 export class Conversation {
   readonly #model: LoadedModel;
   readonly #opening: Message[];
-  readonly #cached: number[] = [];
   #turns: Message[] = [];
 
   constructor(model: LoadedModel, system?: string) {
@@ -23,7 +22,7 @@ export class Conversation {
   }
 
   /** An answer that is interrupted stays in the conversation as far as it came. A failure before it changes nothing. */
-  async answer(content: string, request: Omit<GenerateRequest, "prompt" | "cached">): Promise<Generation> {
+  async answer(content: string, request: Omit<GenerateRequest, "prompt">): Promise<Generation> {
     const turns: Message[] = [...this.#turns, { role: "user", content }];
     const prompt = await this.#promptThatFits(turns);
     const answer: Message = { role: "assistant", content: "" };
@@ -32,7 +31,7 @@ export class Conversation {
       request.onText?.(text);
     };
     try {
-      return await generate(this.#model, { ...request, prompt, cached: this.#cached, onText });
+      return await generate(this.#model, { ...request, prompt, onText });
     } finally {
       if (answer.content) {
         if (turns.length <= this.#turns.length) log.warn("the context was full, so the oldest turns were forgotten");
@@ -43,7 +42,7 @@ export class Conversation {
 
   /** Removes the oldest turns as needed. */
   async #promptThatFits(turns: Message[]): Promise<Prompt> {
-    const room = this.#model.plan.context.contextTokens * (1 - ANSWER_SHARE);
+    const room = this.#model.plan.context.contextTokens * (1 - ANSWER_ROOM);
     for (; ; turns.splice(0, 2)) {
       const prompt = await makePrompt(this.#model.engine, [...this.#opening, ...turns]);
       if (prompt.tokens.length <= room || turns.length === 1) return prompt;

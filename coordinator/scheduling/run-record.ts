@@ -1,8 +1,9 @@
 import { COUNTER_NAMES, type Counters, makeCounters } from "../../native/expert-cache.js";
+import type { LoadedModel } from "../inference/loaded-model.js";
+import { describeNodes, type NodeInfo, peakRssBytes } from "../inference/nodes.js";
+import { lossMarks } from "../inference/options.js";
+import { hitRate, NO_USAGE, type NodeUsage, timeSplit, type Usage } from "../inference/usage.js";
 import { type Generation, generationRate, promptRate } from "./generate.js";
-import type { LoadedModel, NodeInfo } from "./loaded-model.js";
-import { lossMarks } from "./options.js";
-import { hitRate, type NodeUsage, timeSplit, type Usage } from "./usage.js";
 
 type SnakeCase<Name> = Name extends `${infer First}${infer Rest}`
   ? `${First extends Lowercase<First> ? First : `_${Lowercase<First>}`}${SnakeCase<Rest>}`
@@ -38,7 +39,8 @@ export interface RunRecord {
   drafted_tokens: number;
   accepted_tokens: number;
   admission: SnakeCased<LoadedModel["plan"]["admission"]>;
-  nodes: (SnakeCased<NodeInfo> & NodeFigures & { prefill: NodeFigures; decode: NodeFigures })[];
+  nodes: (SnakeCased<NodeInfo & { peakRssBytes: number }> &
+    NodeFigures & { prefill: NodeFigures; decode: NodeFigures })[];
   /** The means over the tokens that were decoded. */
   token_time: TimeFigures;
   /** Null where nothing was guessed. */
@@ -46,8 +48,6 @@ export interface RunRecord {
   /** For each decoded token, summed over the nodes. The tokens of one step share its figures equally. */
   per_token: ({ ms: number } & TimeFigures & SnakeCased<Counters>)[];
 }
-
-const NO_USAGE: NodeUsage = { ...makeCounters(), wireBytes: 0, calls: 0, busyMs: 0, failovers: 0, losses: 0 };
 
 function nodeFigures({ nodes }: Usage, node: number): NodeFigures {
   const usage = nodes[node] ?? NO_USAGE;
@@ -67,7 +67,8 @@ function allNodes({ nodes }: Usage): Counters {
 
 export async function runRecord(model: LoadedModel, generation: Generation): Promise<RunRecord> {
   const { total, prefill, decode } = generation;
-  const { placement, options, admission, speculation } = model.plan;
+  const { options, admission, speculation } = model.plan;
+  const peaks = await peakRssBytes(model);
   return {
     version: 1,
     text: generation.text,
@@ -77,15 +78,15 @@ export async function runRecord(model: LoadedModel, generation: Generation): Pro
     ttft_ms: generation.firstTokenMs,
     prompt_tps: promptRate(generation),
     gen_tps: generationRate(generation),
-    placement: placement?.kind ?? "stock",
+    placement: model.topology.placement?.kind ?? "stock",
     wire: options.wire ?? "fast",
     ...lossMarks(options),
     speculate: speculation ? (speculation.draft ? "model" : "ngram") : "off",
     drafted_tokens: decode.drafted,
     accepted_tokens: decode.accepted,
     admission: snakeCased(admission),
-    nodes: (await model.describeNodes()).map((info, node) => ({
-      ...snakeCased(info),
+    nodes: describeNodes(model).map((info, node) => ({
+      ...snakeCased({ ...info, peakRssBytes: peaks[node] ?? 0 }),
       ...nodeFigures(total, node),
       prefill: nodeFigures(prefill, node),
       decode: nodeFigures(decode, node),

@@ -1,8 +1,8 @@
 import { COORDINATOR_NAME } from "../cluster/config.js";
+import type { LoadedModel } from "../inference/loaded-model.js";
+import { timeSplit, type Usage } from "../inference/usage.js";
 import type { Generation } from "./generate.js";
-import type { LoadedModel } from "./loaded-model.js";
 import { snakeCased } from "./run-record.js";
-import { timeSplit, type Usage } from "./usage.js";
 
 /** About 40 MB of JSON. Later tokens keep their own slices, and lose their calls. */
 const MAX_CALLS = 100_000;
@@ -35,7 +35,7 @@ export class Timeline {
 
   /** Make it just before the answer starts. */
   constructor(model: LoadedModel) {
-    this.#names = [COORDINATOR_NAME, ...model.plan.cluster.workers.map(({ name }) => name)];
+    this.#names = [COORDINATOR_NAME, ...model.cluster.workers.map(({ name }) => name)];
     for (const [node, link] of model.links.entries()) {
       if (!link) continue;
       const pending = new Map<number, Pick<Call, "layer" | "sentMs">>();

@@ -1,0 +1,125 @@
+import { TitanError } from "../../core/errors.js";
+import { log } from "../../core/log.js";
+import type { ModelLayout } from "../../models/layout.js";
+import { ModelOutline } from "../../models/outline.js";
+import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
+import { shapeOf } from "../../models/routing/shape.js";
+import { addon, type Device } from "../../native/addon.js";
+import type { ContextOptions, MemoryUse, Probe } from "../../native/engine.js";
+import type { RoutingOptions } from "../../native/routing.js";
+import type { Cuts } from "../../native/stage.js";
+import { defaultThreads } from "../../native/threads.js";
+import { chunkChoices, estimateMemory, machineBytes, reservedBytes, USUAL_CHUNK } from "../placement/admission.js";
+import { contextTokensOf } from "../placement/place-model.js";
+import { withProbe } from "./model-file.js";
+import type { LoadOptions } from "./options.js";
+import { MAX_DRAFTED } from "./speculation/depth.js";
+import { planSpeculation, type SpeculationPlan } from "./speculation/plan.js";
+import { stageCuts } from "./stages/cuts.js";
+
+/** Looks at the vocabulary before anything is planned, to size the context for a prompt. */
+export type SizeContext = (probe: Probe, layout: ModelLayout) => Promise<LoadOptions>;
+
+/** What a step of one size means. */
+export interface ChunkFacts {
+  context: ContextOptions;
+  /** The same, with outputs for drafted tokens. */
+  engineContext: ContextOptions;
+  use: MemoryUse;
+}
+
+/** All that planning needs to know of a model, and of the device that the coordinator computes on. */
+export interface ModelFacts {
+  layout: ModelLayout;
+  /** With what the planner must know filled in: `reservedBytes`, `stages` and `cuts`. */
+  options: LoadOptions;
+  device: Device;
+  freeBytes: number;
+  routing: RoutingOptions;
+  speculation: SpeculationPlan | undefined;
+  /** By the tokens of a step, for every size that admission may choose, the largest first. */
+  chunks: Map<number, ChunkFacts>;
+  /** Absent where stages are ruled out. */
+  staging: { cuts: Cuts; outline: ModelOutline } | undefined;
+}
+
+function contextOf(layout: ModelLayout, options: LoadOptions, chunk: number): ContextOptions {
+  const { sequences = 1 } = options;
+  const ctx = contextTokensOf(layout, options.ctx);
+  const chunkTokens = Math.max(sequences, Math.min(chunk, ctx));
+  const maxOutputs = Math.max(sequences, Math.min(options.maxOutputs ?? 1, chunkTokens));
+  return { contextTokens: ctx, chunkTokens, maxOutputs, sequences, threads: options.threads ?? defaultThreads() };
+}
+
+function withDrafts(context: ContextOptions): ContextOptions {
+  const { maxOutputs, sequences, chunkTokens } = context;
+  return { ...context, maxOutputs: Math.max(maxOutputs, Math.min(sequences + MAX_DRAFTED, chunkTokens)) };
+}
+
+async function readRouting(layout: ModelLayout, options: LoadOptions): Promise<RoutingOptions> {
+  const { predictor = "lookahead", routeBias: bias = 0, routeKeep: keep = 0, recordedGuesses = 0 } = options;
+  if (bias > 0 && options.stock) {
+    throw new TitanError("invalid_input", "--stock runs plain llama.cpp, so it cannot take --route-bias", {
+      hint: "Leave one of the two out.",
+    });
+  }
+  if (typeof predictor === "string") return { predictor: { kind: predictor }, bias, keep, recordedGuesses };
+  const fitted = await readPredictorFile(predictor.file, layout.name, shapeOf(layout));
+  const indexes = layout.layers.map(({ index }) => index);
+  return { predictor: toSpec(fitted, indexes), bias, keep, recordedGuesses };
+}
+
+async function readChunks(
+  { layout, options, speculation, freeBytes }: Pick<ModelFacts, "layout" | "options" | "speculation" | "freeBytes">,
+  probe: Probe,
+): Promise<ModelFacts["chunks"]> {
+  const contextTokens = contextTokensOf(layout, options.ctx);
+  const sizes = options.chunk ? [options.chunk] : chunkChoices(layout, options.promptTokens ?? contextTokens, true);
+  // llama.cpp takes long to size a vast context, so one that plainly cannot fit is judged by the header's estimate.
+  const estimate = estimateMemory(layout, contextTokens);
+  const chunks: ModelFacts["chunks"] = new Map();
+  for (const size of sizes) {
+    const context = contextOf(layout, options, size);
+    const engineContext = speculation ? withDrafts(context) : context;
+    const alike = [...chunks.values()].find((other) => other.context.chunkTokens === context.chunkTokens);
+    const use = alike?.use ?? (estimate.kvBytes > 2 * freeBytes ? estimate : await probe.predictMemory(engineContext));
+    chunks.set(size, { context, engineContext, use });
+  }
+  return chunks;
+}
+
+/** Whether these options leave the planner free to cut the model. Only the coordinator's own routers can be watched. */
+function mayCut({ stages, routeBias, recordedGuesses }: LoadOptions): boolean {
+  return stages !== false && !routeBias && !recordedGuesses;
+}
+
+/** Reads the model's shapes and vocabulary, and asks llama.cpp what it would allocate. It reads no weights. */
+export function readModel(
+  layout: ModelLayout,
+  given: LoadOptions,
+  hasWorkers: boolean,
+  sizeContext?: SizeContext,
+): Promise<ModelFacts> {
+  const { name, contextLength } = layout;
+  if ((given.ctx ?? 0) > contextLength) {
+    log.warn(
+      `${name} was trained on ${contextLength} tokens, so its answers may fall apart in a context of ${given.ctx}`,
+    );
+  }
+  return withProbe(layout, given, async (probe) => {
+    const options = { ...given, ...(await sizeContext?.(probe, layout)) };
+    const routing = await readRouting(layout, options);
+    const device = addon().describeDevice(options.backend ?? "auto");
+    const freeBytes = machineBytes(device);
+    const speculation = await planSpeculation(options, probe, contextOf(layout, options, USUAL_CHUNK));
+    const chunks = await readChunks({ layout, options, speculation, freeBytes }, probe);
+    const usual = chunks.get(USUAL_CHUNK) ?? ([...chunks.values()][0] as ChunkFacts);
+    const reserved = reservedBytes(layout, usual.use, usual.context.chunkTokens, hasWorkers);
+    const stages = mayCut(options);
+    const isSharded = ["local", "layers", "striped"].includes(options.placement as string);
+    const outline = stages && hasWorkers && !isSharded ? await ModelOutline.read(layout) : undefined;
+    const staging = outline && { outline, cuts: await stageCuts(layout) };
+    const forPlanner = { reservedBytes: reserved + (speculation?.draft?.bytes ?? 0), stages, cuts: staging?.cuts };
+    return { layout, options: { ...options, ...forPlanner }, device, freeBytes, routing, speculation, chunks, staging };
+  });
+}

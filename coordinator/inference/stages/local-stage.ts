@@ -1,0 +1,51 @@
+import { sum } from "../../../core/statistics.js";
+import { layersIn } from "../../../models/layout.js";
+import type { Engine, StepEntry } from "../../../native/engine.js";
+import type { CacheStatus } from "../../../native/expert-cache.js";
+import { applyChange, type SequenceChange, type StageRange, type StepFlags } from "../../../native/stage.js";
+import { minimumArenaBytes } from "../../placement/arenas.js";
+import { layerBytes } from "../../placement/facts.js";
+import type { Environment } from "../environment.js";
+import type { LoadPlan } from "../load-plan.js";
+import { engineOptions, shardedLayer } from "../model-file.js";
+import type { TopologyStage } from "../topology.js";
+import type { StageRunner } from "./pipeline.js";
+
+/** A lost worker's stage, run by the coordinator from its own disk. Its experts are read as they are needed. */
+export class LocalStage implements StageRunner {
+  readonly #engine: Engine;
+  #hasCache = false;
+
+  constructor(environment: Environment) {
+    this.#engine = environment.createEngine({ send: () => {}, cancel: () => {} });
+  }
+
+  async load(plan: LoadPlan, { first, end, takeover }: TopologyStage): Promise<void> {
+    const layers = layersIn(plan.layout, { first, end });
+    const wantedBytes = Math.min(takeover?.arenaBytes ?? 0, sum(layers.map(layerBytes)));
+    const sharded = layers.map((layer) => shardedLayer(layer, [...Array(layer.expertCount).keys()]));
+    const options = engineOptions(plan, sharded, Math.max(minimumArenaBytes(layers), wantedBytes));
+    const stage = { ...(plan.stages?.own as StageRange), first, end, last: false };
+    await this.#engine.load({ ...options, cache: { ...options.cache, capacity: 0 }, stage });
+    this.#hasCache = layers.length > 0;
+  }
+
+  cacheStatus(): CacheStatus | undefined {
+    return this.#hasCache ? this.#engine.cacheStatus() : undefined;
+  }
+
+  async step(entries: StepEntry[], boundary: Uint8Array, { compact = false }: StepFlags): Promise<Uint8Array> {
+    const unsampled = entries.map((entry) => ({ ...entry, sample: false }));
+    return (await this.#engine.step(unsampled, false, { boundary, tables: [], compact })).boundary;
+  }
+
+  /** If it fails, so does the next step, which says why. */
+  change(change: SequenceChange): void {
+    applyChange(this.#engine, change).catch(() => {});
+  }
+
+  close(): Promise<void> {
+    this.#hasCache = false;
+    return this.#engine.dispose();
+  }
+}

@@ -1,0 +1,70 @@
+import { commonPrefix } from "../../core/common-prefix.js";
+import { countCells, type Prefix, type Sequence, type Sequences } from "../inference/sequences.js";
+import type { Request } from "./request.js";
+
+/** Waiting for another request to compute a shared prefix is worth it from this length on. */
+const WORTH_SHARING = 64;
+/** Sequences give up their cells from the end, this many at a time, so that most of a prefix survives. */
+const TRIM_TOKENS = 128;
+
+/** Decides who gets the KV cache's cells: running requests by age, then new ones, then what is kept for reuse. */
+export class KvBudget {
+  readonly #sequences: Sequences;
+  readonly #contextTokens: number;
+
+  constructor(sequences: Sequences, contextTokens: number) {
+    this.#sequences = sequences;
+    this.#contextTokens = contextTokens;
+  }
+
+  /** Where a queued or paused request would start from. */
+  prefixFor({ tokens, sequence, options }: Request): Prefix {
+    const longest = this.#sequences.longestPrefix(tokens);
+    const own = { source: sequence ?? longest.source, length: sequence?.tokens.length ?? 0 };
+    return options.reuse === false || own.length >= longest.length ? own : longest;
+  }
+
+  /** Whether a request that starts from `prefix` fits beside those that run. Alone, it always does. */
+  fits(request: Request, prefix: Prefix, admitted: Request[]): boolean {
+    const running = admitted.filter(({ state }) => state === "running");
+    if (running.length === 0) return true;
+    const busy = this.#sequences.all.filter(({ busy }) => busy);
+    const promised = running.reduce((sum, { pending, headroom }) => sum + pending + headroom, 0);
+    const wanted = request.tokens.length - prefix.length + request.headroom;
+    return countCells(busy, prefix) + promised + wanted <= this.#contextTokens;
+  }
+
+  /** Whether a running request is about to compute a good deal more of this one's tokens than `prefix` has. */
+  gainsByWaiting({ tokens, options }: Request, prefix: Prefix, admitted: Request[]): boolean {
+    const reading = admitted.filter(({ state, decoding }) => state === "running" && !decoding);
+    if (options.reuse === false || reading.length === 0) return false;
+    const shared = Math.max(...reading.map((other) => commonPrefix(other.tokens, tokens)));
+    return Math.min(shared, tokens.length - 1) > Math.max(prefix.length, WORTH_SHARING);
+  }
+
+  /** What is free once `tokens` more are in the context. Drafts get no more than that. */
+  spare(tokens: number): number {
+    return this.#contextTokens - this.#sequences.usedCells - tokens;
+  }
+
+  /** Frees cells for more tokens. If that takes pausing a request, it says false, and the step must be planned anew. */
+  async makeRoom(tokens: number, admitted: Request[]): Promise<boolean> {
+    const lacking = (): number => -this.spare(tokens);
+    const cutBack = ({ id, tokens: held }: Sequence): Promise<number> =>
+      this.#sequences.rollback(id, held.length - Math.max(TRIM_TOKENS, lacking()));
+    while (lacking() > 0) {
+      const idle = this.#sequences.idle.find((sequence) => sequence.tokens.length > 0);
+      if (idle) {
+        await cutBack(idle);
+        continue;
+      }
+      const youngest = admitted.findLast(
+        ({ state, stepping, sequence }) => state !== "paused" || stepping || sequence?.tokens.length,
+      ) as Request;
+      youngest.pause();
+      if (!youngest.stepping) await cutBack(youngest.sequence as Sequence);
+      return false;
+    }
+    return true;
+  }
+}
