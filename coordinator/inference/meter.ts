@@ -1,30 +1,41 @@
 import type { NodeId } from "../../core/ids.js";
 import { sum } from "../../core/statistics.js";
 import { type ExpertLayer, layersIn } from "../../models/layout.js";
-import type { StepEntry, StepResult } from "../../native/engine.js";
-import { type Counters, makeCounters } from "../../native/expert-cache.js";
+import type { DispatchTotals, StepEntry, StepResult } from "../../native/engine.js";
+import { COUNTER_NAMES, type Counters } from "../../native/expert-cache.js";
 import { layerBytes } from "../placement/facts.js";
 import type { LoadPlan } from "./load-plan.js";
 import type { Supervisor } from "./supervisor.js";
 import { COORDINATOR, type TopologyStage } from "./topology.js";
-import type { NodeUsage, Usage } from "./usage.js";
+import { NO_USAGE, type NodeUsage, type Usage } from "./usage.js";
+
+const NOTHING_DISPATCHED: DispatchTotals = {
+  servingMs: 0,
+  networkMs: 0,
+  guessedRight: 0,
+  guessedFor: 0,
+  rowsUsed: [],
+  failovers: [],
+};
 
 /** Adds up what the nodes have done. */
 export class Meter {
   readonly #plan: LoadPlan;
   /** The coordinator's layers that llama.cpp holds. */
   readonly #wholeLayers: ExpertLayer[];
+  readonly #wholeBytes: number;
   /** The rows that no dispatcher has counted. */
   readonly #rows = new Map<NodeId, number>();
   readonly #totals = { steps: 0, tokens: 0, stepMs: 0, drafted: 0, accepted: 0 };
   #engineMs = 0;
-  #dispatch: StepResult["dispatch"] | undefined;
+  #dispatch = NOTHING_DISPATCHED;
 
   constructor(plan: LoadPlan) {
     this.#plan = plan;
     const first = plan.stages?.own.first ?? 0;
     const sharded = new Set(plan.shardedLayers.map(({ index }) => index));
     this.#wholeLayers = plan.layout.layers.filter(({ index }) => index >= first && !sharded.has(index));
+    this.#wholeBytes = sum(this.#wholeLayers.map(layerBytes));
   }
 
   addStep(entries: StepEntry[], { elapsedMs, accepted }: StepResult): void {
@@ -62,24 +73,34 @@ export class Meter {
 
   /** `cache` is the coordinator's. */
   read(cache: Counters | undefined, supervisor: Supervisor): Usage {
-    const { servingMs = 0, networkMs = 0, guessedRight = 0, guessedFor = 0, ...byNode } = this.#dispatch ?? {};
-    const { rowsUsed, failovers } = byNode as Partial<StepResult["dispatch"]>;
+    const { servingMs, networkMs, guessedRight, guessedFor, rowsUsed, failovers } = this.#dispatch;
     const { topology, workers } = supervisor.state;
     const taken = supervisor.takeovers().counters;
     const nodes = [...topology.nodes.values()].map(({ id, index }): NodeUsage => {
       const link = supervisor.links.get(id);
-      const { wireBytes = 0, calls = 0, busyMs = 0 } = link ?? {};
-      const counters = link?.counters ?? makeCounters((name) => (index > 0 ? 0 : taken[name] + (cache?.[name] ?? 0)));
-      const expertRows = (rowsUsed?.[index] ?? 0) + (this.#rows.get(id) ?? 0);
-      const losses = workers.get(id)?.losses ?? 0;
-      return { ...counters, expertRows, wireBytes, calls, busyMs, losses, failovers: failovers?.[index] ?? 0 };
+      const usage = Object.assign({ ...NO_USAGE }, index === 0 ? cache : link?.counters);
+      if (index === 0) for (const name of COUNTER_NAMES) usage[name] += taken[name];
+      usage.expertRows = (rowsUsed[index] ?? 0) + (this.#rows.get(id) ?? 0);
+      usage.failovers = failovers[index] ?? 0;
+      usage.losses = workers.get(id)?.losses ?? 0;
+      return link ? Object.assign(usage, { wireBytes: link.wireBytes, calls: link.calls, busyMs: link.busyMs }) : usage;
     });
     const own = nodes[0] as NodeUsage;
     own.wireBytes = sum(nodes.map(({ wireBytes }) => wireBytes));
-    own.residentBytes += sum(this.#wholeLayers.map(layerBytes));
-    const stagesMs = this.#plan.stages ? this.#totals.stepMs - this.#engineMs : 0;
-    const remoteMs = Math.max(0, stagesMs - taken.stallMs - taken.computeMs);
-    const waits = { servingMs: servingMs + stagesMs, networkMs: networkMs + remoteMs };
-    return { ...this.#totals, ...waits, guessedRight, guessedFor, nodes };
+    own.residentBytes += this.#wholeBytes;
+    const { steps, tokens, stepMs, drafted, accepted } = this.#totals;
+    const stagesMs = this.#plan.stages ? stepMs - this.#engineMs : 0;
+    return {
+      steps,
+      tokens,
+      stepMs,
+      drafted,
+      accepted,
+      servingMs: servingMs + stagesMs,
+      networkMs: networkMs + Math.max(0, stagesMs - taken.stallMs - taken.computeMs),
+      guessedRight,
+      guessedFor,
+      nodes,
+    };
   }
 }

@@ -78,6 +78,7 @@ export class Supervisor {
 
   /** What the stages that the coordinator has taken over have done, and the memory that they may take now. */
   takeovers(): { counters: Counters; arenaBytes: number } {
+    if (this.#localStages.size === 0) return { counters: this.#unloadedCounters, arenaBytes: 0 };
     const readings = [...this.#localStages.values()].flatMap((stage) => stage.cacheStatus() ?? []);
     const total = (name: keyof Counters): number =>
       readings.reduce((sum, { counters }) => sum + counters[name], this.#unloadedCounters[name]);

@@ -1,4 +1,4 @@
-import { type Counters, countersSince, makeCounters } from "../../native/expert-cache.js";
+import { type Counters, makeCounters } from "../../native/expert-cache.js";
 
 /** `expertRows` counts the pairs whose results were used, whole layers included. */
 export interface NodeUsage extends Counters {
@@ -42,14 +42,21 @@ export interface TimeSplit {
   networkWaitMs: number;
 }
 
-function minus<Totals extends Record<keyof Totals, number>>(now: Totals, before: Totals): Totals {
-  const names = Object.keys(now) as (keyof Totals)[];
-  return Object.fromEntries(names.map((name) => [name, now[name] - before[name]])) as Totals;
+/** This runs for every step, so it makes no object that it does not return. */
+function minus<Totals extends object>(now: Totals, before: Totals): Totals {
+  const since: Record<string, unknown> = { ...(now as object) };
+  for (const name in now) if (typeof now[name] === "number") since[name] = now[name] - (before[name] as number);
+  return since as Totals;
 }
 
-export function usageSince({ nodes, ...now }: Usage, { nodes: earlier, ...before }: Usage): Usage {
-  const since = (node: NodeUsage, then = node): NodeUsage => ({ ...minus(node, then), ...countersSince(node, then) });
-  return { ...minus(now, before), nodes: nodes.map((node, at) => since(node, earlier[at])) };
+export function usageSince(now: Usage, before: Usage): Usage {
+  const since = minus(now, before);
+  since.nodes = now.nodes.map((node, at) => {
+    const own = minus(node, before.nodes[at] ?? node);
+    own.residentBytes = node.residentBytes;
+    return own;
+  });
+  return since;
 }
 
 export function timeSplit({ stepMs, servingMs, networkMs, nodes }: Usage): TimeSplit {

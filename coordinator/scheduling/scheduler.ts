@@ -43,7 +43,7 @@ export class Scheduler {
   readonly #pacer: Pacer;
   readonly #steps: StepsInFlight;
   /** Both are oldest first. Those that are admitted have a sequence. */
-  #queued: Request[] = [];
+  readonly #queued = new Set<Request>();
   #admitted: Request[] = [];
   #totals: Usage;
   #looping = false;
@@ -114,7 +114,7 @@ export class Scheduler {
       this.#steps.cancelAbandoned();
     };
     signal?.addEventListener("abort", leave);
-    this.#queued.push(request);
+    this.#queued.add(request);
     if (this.#looping) this.#steps.wake();
     else void this.#loop();
     return request.result.finally(() => signal?.removeEventListener("abort", leave));
@@ -130,8 +130,8 @@ export class Scheduler {
     const isOver = ({ ended, stepping }: Request): boolean => ended && !stepping;
     for (const { sequence } of this.#admitted.filter(isOver)) this.#model.sequences.release(sequence as Sequence);
     this.#admitted = this.#admitted.filter((request) => !isOver(request));
-    this.#queued = this.#queued.filter(({ ended }) => !ended);
-    return this.#admitted.length + this.#queued.length > 0;
+    for (const request of this.#queued) if (request.ended) this.#queued.delete(request);
+    return this.#admitted.length + this.#queued.size > 0;
   }
 
   /** A stage was lost or has returned. Each request still has its tokens, and is admitted again as if it were new. */
@@ -141,9 +141,15 @@ export class Scheduler {
     await this.#model.sequences.reset();
   }
 
-  /** The paused and then the queued, in order of arrival, so that small requests cannot keep a large one out. */
+  /** The paused and then the queued, those that arrive meanwhile included. */
+  *#waiting(): Generator<Request> {
+    yield* this.#admitted.filter(({ state }) => state === "paused");
+    yield* this.#queued;
+  }
+
+  /** In order of arrival, so that small requests cannot keep a large one out. */
   async #admit(): Promise<void> {
-    for (const request of [...this.#admitted.filter(({ state }) => state === "paused"), ...this.#queued]) {
+    for (const request of this.#waiting()) {
       if (request.stepping || (!request.sequence && this.#model.sequences.idle.length === 0)) return;
       const prefix = this.#budget.prefixFor(request);
       if (request.ended || this.#budget.gainsByWaiting(request, prefix, this.#admitted)) continue;
@@ -163,7 +169,7 @@ export class Scheduler {
     const sequence = request.sequence ?? sequences.claim(prompt, prefix);
     if (isNew) {
       request.admit(sequence);
-      this.#queued = this.#queued.filter((other) => other !== request);
+      this.#queued.delete(request);
       this.#admitted.push(request);
     }
     const length = await sequences.copy(prefix.length > 0 ? prefix.source.id : sequence.id, sequence.id, prefix.length);

@@ -6,6 +6,9 @@ import { makeCounters } from "../../native/expert-cache.js";
 export const BLOCKS = 4;
 export const END_TOKEN = 0;
 
+const NO_LOGITS = new Float32Array();
+const DISPATCH = { servingMs: 0, networkMs: 0, guessedRight: 0, guessedFor: 0, rowsUsed: [], failovers: [] };
+
 const mix = (a, b) => Math.imul(a ^ (a >>> 15) ^ Math.imul(b, 0x9e3779b1), 0x2c1b3c6d) + 1;
 const draw = (row, sampler, words) => {
   const bits = mix(row, sampler.seed + sampler.draws++) >>> 8;
@@ -35,8 +38,11 @@ export function rightAnswer(prompt, { seed, maxTokens, words, contextTokens }) {
   return answer;
 }
 
-export const toBytes = (rows) => Buffer.from(Int32Array.from(rows).buffer);
-const toRows = (bytes) => new Int32Array(Uint8Array.from(bytes).buffer);
+export function toBytes(rows) {
+  const bytes = Buffer.allocUnsafe(4 * rows.length);
+  for (let at = 0; at < rows.length; at++) bytes.writeInt32LE(rows[at], 4 * at);
+  return bytes;
+}
 
 export const cacheStatus = () => ({ backend: "cpu", counters: makeCounters(), arenaBytes: 0, peakBytes: 0 });
 
@@ -110,7 +116,7 @@ export class FakeEngine {
     return this.#whenLoaded(elapsedMs, async () => {
       await Promise.all([...this.#linked].map((node) => this.#call(node)));
       this.#check(entries, count);
-      return { ...this.#compute(entries, input), elapsedMs, logits: new Float32Array() };
+      return Object.assign(this.#compute(entries, input), { elapsedMs, logits: NO_LOGITS, dispatch: DISPATCH });
     });
   };
 
@@ -129,13 +135,12 @@ export class FakeEngine {
   #compute(entries, input) {
     const { first = 0, end = BLOCKS } = this.options.stage ?? {};
     const given = first > 0 ? input.boundary : input?.tables[0]?.rows;
-    const inputs = given ? toRows(given) : entries.flatMap(({ tokens }) => tokens);
     const outputs = [];
     const result = { sampled: [], accepted: [], odds: [], failures: [] };
     for (const entry of entries) {
       const cells = this.cells[entry.sequence];
-      for (const _ of entry.tokens) {
-        cells.push(compute(inputs[outputs.length], cells.at(-1), first, end));
+      for (const token of entry.tokens) {
+        cells.push(compute(given ? given.readInt32LE(4 * outputs.length) : token, cells.at(-1), first, end));
         outputs.push(cells.at(-1).row);
         this.usedCells++;
       }
@@ -143,7 +148,7 @@ export class FakeEngine {
       result.sampled.push(entry.sample ? this.#sample(entry, accepted) : -1);
       result.accepted.push(accepted);
     }
-    return { ...result, boundary: toBytes(outputs) };
+    return Object.assign(result, { boundary: toBytes(outputs) });
   }
 
   #sample({ sequence, tokens, drafted = 0 }, accepted) {

@@ -14,7 +14,7 @@ const LEFT = new Error("the client left");
 
 async function ask(world, scheduler, prompt) {
   const { clock, random, pick, words, context } = world;
-  const [seed, maxTokens] = [random.below(1000), pick([1, 4, 9, 14, 14, 40])];
+  const [seed, maxTokens] = [random.below(1000), pick([1, 2, 4, 6, 12, 24])];
   const right = rightAnswer(prompt, { seed, maxTokens, words, contextTokens: context.contextTokens });
   const [answer, leaving] = [[], new AbortController()];
   const leave = random.below(6) === 0 && clock.after(random.below(400), () => leaving.abort(LEFT));

@@ -56,7 +56,7 @@ test.each(["local", "stages"])("answers at once keep their tokens, odds and ends
     expect(plain.map(({ finish }) => finish)).toEqual(["length", "length", "stop", "length"]);
 
     const next = await ask(scheduler, texts[0].slice(0, 60), { maxTokens: 10 });
-    expect(next.cachedTokens).toBeGreaterThanOrEqual(20);
+    expect(next.cachedTokens).toBe(59);
     expectSame(next, plain[0], 40);
 
     const [leaving, seen] = [new AbortController(), []];
@@ -84,7 +84,7 @@ test("a draft model serves several answers at once", async () => {
   const file = await steadyModel();
   await withSpeculation(file, { sequences: 3, ctx: 256, speculate: { file } }, async (model) => {
     const { scheduler } = await expectSameAnswers(model, REQUESTS, { oracle: false });
-    expect(scheduler.tally.acceptedTokens).toBeGreaterThan(0.8 * scheduler.tally.draftedTokens);
+    expect(scheduler.tally.acceptedTokens).toBe(scheduler.tally.draftedTokens);
   });
 });
 
