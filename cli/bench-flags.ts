@@ -7,12 +7,12 @@ import type { MakeLaunchKeys } from "../lab/bench/launch/lead.js";
 import type { EngineSettings } from "../lab/bench/settings.js";
 import { loadWorkload } from "../lab/common/workload.js";
 import { MAX_OUTPUT_TOKENS, MAX_PROMPTS } from "../lab/common/workload-schema.js";
+import { integerIn } from "../library/parsers.js";
 import { showRuns } from "./bench-progress.js";
 import { type ClusterFlags, connectOptions } from "./cluster-flags.js";
 import { addEngineFlags, type EngineFlags } from "./engine-flags.js";
 import { interruptSignal } from "./exit.js";
 import { resolveModelArgument } from "./model-argument.js";
-import { integerIn } from "./parsers.js";
 import { showProgress } from "./progress.js";
 
 /** The flags that `bench` and `gate` share. */

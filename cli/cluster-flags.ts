@@ -6,9 +6,9 @@ import { WIRE_MODES, type WireMode } from "../coordinator/placement/facts.js";
 import type { PlacementChoice, PlaceOptions } from "../coordinator/placement/place-model.js";
 import { nearest } from "../core/nearest.js";
 import { type Budget, parseBudget } from "../core/units.js";
+import { flagValue, integerIn, oneOf } from "../library/parsers.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../native/addon.js";
 import { addClusterFileFlag, parseNodes } from "./node-flags.js";
-import { flagValue, integerIn, oneOf } from "./parsers.js";
 
 /** Each is a process with an engine of its own. */
 const MAX_LOCAL_WORKERS = 64;

@@ -4,11 +4,11 @@ import { type LoadOptions, lossNotice } from "../coordinator/inference/options.j
 import { log } from "../core/log.js";
 import { expandHome } from "../core/paths.js";
 import { looksLikeFile, plainName } from "../lab/traces/predictors.js";
+import { integerIn, numberIn, oneOf } from "../library/parsers.js";
 import { PREDICTORS } from "../native/engine.js";
 import { POLICIES } from "../native/expert-cache.js";
 import { addClusterFlags } from "./cluster-flags.js";
 import type { ModelFlags } from "./model-argument.js";
-import { integerIn, numberIn, oneOf } from "./parsers.js";
 
 const MAX_PREFETCH_WIDTH = 256;
 export const MAX_READERS = 64;

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { commaList } from "./parsers.js";
+import { commaList } from "../library/parsers.js";
 
 export interface NodeFlags {
   cluster?: string;

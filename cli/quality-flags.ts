@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { SHIPPED_CORPORA } from "../lab/quality/corpus.js";
 import { parseChange, parseFraction, type QualityFloor } from "../lab/quality/floor.js";
 import { DEFAULT_ANSWER_TOKENS } from "../lab/quality/reference.js";
-import { flagValue, integerIn, numberIn } from "./parsers.js";
+import { flagValue, integerIn, numberIn } from "../library/parsers.js";
 
 export interface QualityFlags extends QualityFloor {
   corpus?: string[];

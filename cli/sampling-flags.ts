@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { GenerateRequest } from "../coordinator/scheduling/generate.js";
-import { integerIn, numberIn } from "./parsers.js";
+import { integerIn, numberIn } from "../library/parsers.js";
 
 /** llama.cpp takes the next value to mean a random seed. */
 const MAX_SEED = 2 ** 32 - 2;

@@ -3,8 +3,8 @@ import type { LoadOptions } from "../coordinator/inference/options.js";
 import { TitanError } from "../core/errors.js";
 import { nearest } from "../core/nearest.js";
 import type { Settings } from "../lab/tune/settings.js";
+import { integerIn } from "../library/parsers.js";
 import { addEngineFlags } from "./engine-flags.js";
-import { integerIn } from "./parsers.js";
 
 const MAX_BATCH_TOKENS = 8192;
 

@@ -10,6 +10,7 @@ import { expandHome } from "../core/paths.js";
 import { loadWorkload, type PromptChoice, selectPrompts, type Workload } from "../lab/common/workload.js";
 import { collectTraces, tracingOptions } from "../lab/traces/collect.js";
 import { INDEX_NAME } from "../lab/traces/formats/index-file.js";
+import { integerIn, numberIn } from "../library/parsers.js";
 import type { ModelLayout } from "../models/layout.js";
 import type { Probe } from "../native/engine.js";
 import { addEngineFlags, type EngineFlags } from "./engine-flags.js";
@@ -17,7 +18,6 @@ import { interruptSignal } from "./exit.js";
 import { MODEL_HELP } from "./model-argument.js";
 import { withModel } from "./open-model.js";
 import { printable, printJson } from "./output.js";
-import { integerIn, numberIn } from "./parsers.js";
 import { addPromptChoiceFlags } from "./trace-flags.js";
 
 const USUAL_ANSWER_TOKENS = 128;

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { plainName } from "../lab/traces/predictors.js";
-import { commaList, flagValue, oneOf } from "./parsers.js";
+import { commaList, flagValue, oneOf } from "../library/parsers.js";
 
 export const TRACES_HELP = "a folder with an index.json, or .npz, .jsonl or .csv files of one model";
 

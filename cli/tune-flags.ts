@@ -9,8 +9,8 @@ import { PRESETS } from "../lab/tune/pareto.js";
 import { KNOBS, type Sweep } from "../lab/tune/sweep.js";
 import { DEFAULT_BUDGET_MS, DEFAULT_ROUNDS } from "../lab/tune/tune.js";
 import { type GoalRequest, MAX_CONCURRENCY, MAX_ROUNDS, parseLatency } from "../lab/tune/workflow.js";
+import { commaList, flagValue, integerIn, numberIn, oneOf } from "../library/parsers.js";
 import type { EngineFlags } from "./engine-flags.js";
-import { commaList, flagValue, integerIn, numberIn, oneOf } from "./parsers.js";
 import { addQualityFlags, repeated } from "./quality-flags.js";
 
 export interface TuneFlags extends EngineFlags, GoalRequest {

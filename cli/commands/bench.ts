@@ -18,12 +18,12 @@ import { summarise } from "../../lab/bench/results/summary.js";
 import { type Matrix, readAxis } from "../../lab/bench/settings.js";
 import { cellLine, type Table } from "../../lab/common/document.js";
 import { armsTable, workersTable } from "../../lab/report/tables.js";
+import { checkOutputs } from "../../library/check-outputs.js";
+import { commaList } from "../../library/parsers.js";
 import { addLabFlags, ENGINE_SETTINGS, type LabFlags, overruled, withLab } from "../bench-flags.js";
-import { checkOutputs } from "../check-outputs.js";
 import { addEngineFlags } from "../engine-flags.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { formatTable, printable, printJson } from "../output.js";
-import { commaList } from "../parsers.js";
 
 interface Flags extends LabFlags {
   vary?: string[];

@@ -7,13 +7,13 @@ import { expandHome } from "../../core/paths.js";
 import { parseDuration } from "../../core/units.js";
 import { checkGpu, type GpuReport } from "../../lab/gpu-check/check.js";
 import { MODELS } from "../../lab/gpu-check/tasks.js";
+import { checkOutputs } from "../../library/check-outputs.js";
+import { commaList, flagValue, integerIn, oneOf } from "../../library/parsers.js";
 import { QWEN3_30B_SHAPE } from "../../models/generated/generate.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../../native/addon.js";
-import { checkOutputs } from "../check-outputs.js";
 import { interruptSignal } from "../exit.js";
 import { formatGpuReport } from "../gpu-report.js";
 import { printJson } from "../output.js";
-import { commaList, flagValue, integerIn, oneOf } from "../parsers.js";
 
 /** A driver may compile its kernels for minutes on first use. */
 const DEFAULT_TIMEOUT_MS = 10 * 60_000;

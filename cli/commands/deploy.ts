@@ -6,6 +6,7 @@ import { previewPlacement } from "../../coordinator/inference/load.js";
 import { syncCluster } from "../../coordinator/inference/sync-cluster.js";
 import { TitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
+import { parseRate } from "../../library/rate.js";
 import { readLayout } from "../../models/read-layout.js";
 import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
 import { formatDeploy, formatFailures, nodeReports } from "../deploy-report.js";
@@ -13,7 +14,6 @@ import { interruptSignal } from "../exit.js";
 import { MODEL_HELP, type ModelFlags, resolveModelArgument } from "../model-argument.js";
 import { printable, printJson } from "../output.js";
 import { showProgress } from "../progress.js";
-import { parseRate } from "../rate.js";
 
 const EXAMPLES = `
 Shares are those that \`titan run\` uses with the same flags. Run it again to resume.

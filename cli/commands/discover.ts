@@ -4,10 +4,10 @@ import type { DiscoveredHost } from "../../coordinator/cluster/mdns-answers.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { parseDuration } from "../../core/units.js";
+import { flagValue } from "../../library/parsers.js";
 import { formatHosts, nothingFound, ownClusterId } from "../discovered-hosts.js";
 import { interruptSignal } from "../exit.js";
 import { printJson } from "../output.js";
-import { flagValue } from "../parsers.js";
 
 function parseTimeout(text: string): number {
   const timeoutMs = parseDuration(/^[\d.]+$/.test(text) ? `${text}s` : text);

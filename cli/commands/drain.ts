@@ -4,10 +4,10 @@ import { connectWorker } from "../../coordinator/cluster/connect.js";
 import { parseDuration } from "../../core/units.js";
 import { drain } from "../../deploy/drain.js";
 import { forEach } from "../../deploy/hosts.js";
+import { commaList, flagValue } from "../../library/parsers.js";
 import { errorJson, reportFailures } from "../host-report.js";
 import { addClusterFileFlag } from "../node-flags.js";
 import { printable, printJson } from "../output.js";
-import { commaList, flagValue } from "../parsers.js";
 
 const DEFAULT_TIMEOUT = "10 min";
 

@@ -18,12 +18,12 @@ import { worst } from "../../lab/gates/judge.js";
 import { formatJunit } from "../../lab/gates/junit.js";
 import { runSuite, type SuiteOutcome } from "../../lab/gates/run-suite.js";
 import { DEFAULT_GATE_REPEATS, describeSuite } from "../../lab/gates/suite.js";
+import { checkOutputs } from "../../library/check-outputs.js";
+import { commaList } from "../../library/parsers.js";
 import { addLabFlags, ENGINE_SETTINGS, type LabFlags, overruled, withLab } from "../bench-flags.js";
-import { checkOutputs } from "../check-outputs.js";
 import { addEngineFlags } from "../engine-flags.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { formatTable, printJson } from "../output.js";
-import { commaList } from "../parsers.js";
 
 interface Flags extends LabFlags {
   only?: string[];

@@ -3,11 +3,11 @@ import { resolve } from "node:path";
 import type { Command } from "commander";
 import { TitanError } from "../../core/errors.js";
 import { expandHome } from "../../core/paths.js";
+import { flagValue } from "../../library/parsers.js";
 import { IMPORT_TYPES, parseConversion } from "../../models/import/weight-types.js";
 import { importFolder } from "../../models/import-folder.js";
 import { interruptSignal } from "../exit.js";
 import { printJson } from "../output.js";
-import { flagValue } from "../parsers.js";
 import { showProgress } from "../progress.js";
 
 const EXAMPLES = `

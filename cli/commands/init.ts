@@ -9,11 +9,11 @@ import { addToClusterFile, type ClusterFileChange, clusterFileToWrite } from "..
 import type { WorkerEntry } from "../../deploy/cluster-text.js";
 import { ensureClusterKeys, issueWorkerKeys } from "../../deploy/keys.js";
 import { writeJoinFile } from "../../deploy/keys-join.js";
+import { commaList, flagValue } from "../../library/parsers.js";
 import { keysDir } from "../../proto/key-files.js";
 import { hasTerminal } from "../ask.js";
 import { chooseHosts } from "../choose-hosts.js";
 import { printJson } from "../output.js";
-import { commaList, flagValue } from "../parsers.js";
 
 interface Flags {
   cluster?: string;

@@ -2,9 +2,9 @@ import type { Command } from "commander";
 import { TitanError } from "../../core/errors.js";
 import { forEach, onHost, selectHosts } from "../../deploy/hosts.js";
 import { type LogRecord, readLog } from "../../deploy/logs.js";
+import { commaList, integerIn } from "../../library/parsers.js";
 import { reportFailures } from "../host-report.js";
 import { printable } from "../output.js";
-import { commaList, integerIn } from "../parsers.js";
 import { addSshFlags, openDialog, type SshFlags } from "../ssh-flags.js";
 
 interface Flags extends SshFlags {

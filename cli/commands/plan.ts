@@ -10,12 +10,12 @@ import { expandHome } from "../../core/paths.js";
 import { placeByRouting } from "../../lab/traces/place-by-routing.js";
 import { readTraces } from "../../lab/traces/read-traces.js";
 import { matchModel } from "../../lab/traces/trace.js";
+import { integerIn } from "../../library/parsers.js";
 import { peekLayout } from "../../models/peek.js";
 import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { printJson } from "../output.js";
-import { integerIn } from "../parsers.js";
 import { formatPlanReport, planReport } from "../plan-report.js";
 import { formatRouting } from "../trace-report.js";
 

@@ -19,12 +19,12 @@ import {
   type Variant,
 } from "../../lab/quality/quantize/variant.js";
 import { writeVariant } from "../../lab/quality/quantize/write-variant.js";
+import { commaList, flagValue } from "../../library/parsers.js";
 import { readLayout } from "../../models/read-layout.js";
 import { addClusterFlags, type ClusterFlags } from "../cluster-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP, resolveModelArgument } from "../model-argument.js";
 import { printJson } from "../output.js";
-import { commaList, flagValue } from "../parsers.js";
 import { showProgress } from "../progress.js";
 import { formatQuantizeReport, quantizeReport } from "../quantize-report.js";
 

@@ -6,7 +6,7 @@ import { formatCsv } from "../../lab/bench/results/csv.js";
 import { buildReport } from "../../lab/report/build-report.js";
 import { renderHtml } from "../../lab/report/html.js";
 import { renderMarkdown } from "../../lab/report/markdown.js";
-import { checkOutputs } from "../check-outputs.js";
+import { checkOutputs } from "../../library/check-outputs.js";
 import { printable, printJson } from "../output.js";
 
 type Format = "html" | "markdown" | "csv";

@@ -10,6 +10,7 @@ import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { readTextFile } from "../../core/text-file.js";
 import { MiB, parseDuration } from "../../core/units.js";
+import { commaList, flagValue, integerIn } from "../../library/parsers.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { joinHostPort } from "../../proto/host-port.js";
 import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
@@ -17,7 +18,6 @@ import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { withModel } from "../open-model.js";
 import { printable } from "../output.js";
-import { commaList, flagValue, integerIn } from "../parsers.js";
 
 const DEFAULT_DRAIN = "60 s";
 /** Coding agents send long prompts, so the context grows to this if it costs only this share of the machine's memory. */

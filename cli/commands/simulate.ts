@@ -18,18 +18,18 @@ import { predictorsOf, type SimulateOptions, simulate } from "../../lab/traces/s
 import { PRESET_LAYER_MS, parseStorage, STORAGE_HELP } from "../../lab/traces/speeds.js";
 import { REPLAYED_POLICIES, type Simulation } from "../../lab/traces/sweep.js";
 import { MAX_EXPERTS, type Trace } from "../../lab/traces/trace.js";
+import { checkOutputs } from "../../library/check-outputs.js";
+import { flagValue, integerIn, numberIn, oneOf } from "../../library/parsers.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { peekLayout } from "../../models/peek.js";
 import { readLayout } from "../../models/read-layout.js";
 import { BACKEND_CHOICES } from "../../native/addon.js";
-import { checkOutputs } from "../check-outputs.js";
 import { parsePlacement } from "../cluster-flags.js";
 import { MAX_READERS, parsePrefetchWidth } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
 import { resolveModelArgument } from "../model-argument.js";
 import { parseNodes } from "../node-flags.js";
 import { formatTable, printable, printJson } from "../output.js";
-import { flagValue, integerIn, numberIn, oneOf } from "../parsers.js";
 import { addSelectionFlags, listOf, TRACES_HELP } from "../trace-flags.js";
 
 const MAX_WORKERS = 64;

@@ -9,6 +9,8 @@ import { readTraces } from "../../lab/traces/read-traces.js";
 import { type Selection, select } from "../../lab/traces/select.js";
 import { traceStats } from "../../lab/traces/stats.js";
 import { MAX_EXPERTS } from "../../lab/traces/trace.js";
+import { checkOutputs } from "../../library/check-outputs.js";
+import { flagValue, integerIn } from "../../library/parsers.js";
 import {
   type FittedKind,
   isFittedKind,
@@ -16,9 +18,7 @@ import {
   MAX_DEPTH,
   writePredictorFile,
 } from "../../models/routing/predictor-file.js";
-import { checkOutputs } from "../check-outputs.js";
 import { printJson } from "../output.js";
-import { flagValue, integerIn } from "../parsers.js";
 import { addCollectCommand } from "../trace-collect.js";
 import { addSelectionFlags, listOf, TRACES_HELP } from "../trace-flags.js";
 import { formatFit, formatStats } from "../trace-report.js";

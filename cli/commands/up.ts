@@ -5,9 +5,9 @@ import { type Outcome, selectHosts } from "../../deploy/hosts.js";
 import { rebootWarning } from "../../deploy/service/manager.js";
 import { SERVICE_KINDS, type ServiceKind } from "../../deploy/service/service.js";
 import { type UpResult, up } from "../../deploy/up.js";
+import { flagValue, oneOf } from "../../library/parsers.js";
 import { errorJson, reportFailures } from "../host-report.js";
 import { formatTable, printJson } from "../output.js";
-import { flagValue, oneOf } from "../parsers.js";
 import { addSshFlags, openDialog, type SshFlags } from "../ssh-flags.js";
 
 const DEFAULT_TIMEOUT = "60s";

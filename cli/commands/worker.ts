@@ -7,6 +7,7 @@ import { expandHome, titanHome } from "../../core/paths.js";
 import { formatBytes, parseBudget, parseDuration, parseSize } from "../../core/units.js";
 import { joinCluster } from "../../deploy/keys-join.js";
 import { runLaunchProcess } from "../../lab/bench/launch/process.js";
+import { flagValue, integerIn, oneOf } from "../../library/parsers.js";
 import { BACKEND_CHOICES, type BackendChoice } from "../../native/addon.js";
 import { budgetLimitBytes } from "../../native/memory.js";
 import { hasWorkerKeys } from "../../proto/credentials.js";
@@ -14,7 +15,6 @@ import { joinHostPort } from "../../proto/host-port.js";
 import { DEFAULT_WORKER_PORT } from "../../proto/version.js";
 import { startWorker } from "../../worker/server.js";
 import { interruptSignal } from "../exit.js";
-import { flagValue, integerIn, oneOf } from "../parsers.js";
 
 const DEFAULT_IDLE = "10 min";
 

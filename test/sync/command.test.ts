@@ -1,8 +1,8 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { parseRate } from "../../cli/rate.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
+import { parseRate } from "../../library/rate.js";
 import { titan } from "../support/cli.js";
 import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { Command } from "commander";
 import { runToExit } from "../../../cli/exit.js";
 import { formatTable } from "../../../cli/output.js";
-import { flagValue, integerIn, numberIn } from "../../../cli/parsers.js";
+import { flagValue, integerIn, numberIn } from "../../../library/parsers.js";
 import { TitanError } from "../../../core/errors.js";
 import { parseDuration } from "../../../core/units.js";
 import { GIGABIT } from "./link.js";
