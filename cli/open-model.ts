@@ -1,13 +1,11 @@
-import { loadModel } from "../coordinator/inference/load.js";
 import type { LoadedModel } from "../coordinator/inference/loaded-model.js";
 import type { SizeContext } from "../coordinator/inference/model-facts.js";
 import { log } from "../core/log.js";
 import { formatBytes } from "../core/units.js";
-import { readLayout } from "../models/read-layout.js";
+import { openModel } from "../library/model.js";
 import type { EngineFlags } from "./engine-flags.js";
-import { resolveModelArgument } from "./model-argument.js";
+import { terminalOptions } from "./model-argument.js";
 import { printable } from "./output.js";
-import { showProgress } from "./progress.js";
 
 function announce({ plan: { layout, device, admission }, topology: { placement } }: LoadedModel): void {
   const memory = placement ? `with room for ${formatBytes(admission.expertBytes)} of experts` : "plain llama.cpp";
@@ -21,10 +19,9 @@ export async function withModel<Result>(
   flags: EngineFlags & { seed?: number; sizeContext?: SizeContext },
   use: (model: LoadedModel) => Promise<Result>,
 ): Promise<Result> {
-  const layout = await readLayout(await resolveModelArgument(spec, flags, flags.signal));
   // A seed asks for a run that repeats, and speculation's steps follow measured times.
-  const { speculate = flags.seed === undefined ? "auto" : "off" } = flags;
-  const model = await loadModel(layout, { ...flags, speculate, onProgress: showProgress() }, flags.sizeContext);
+  const { speculate = flags.seed === undefined ? undefined : "off" } = flags;
+  const model = await openModel(spec, { ...flags, ...terminalOptions(flags, flags.signal), speculate });
   try {
     announce(model);
     return await use(model);

@@ -1,8 +1,8 @@
 // Titan beside llama.cpp: `npm run compare -- --help`, and benchmarks/README.md.
 import { join } from "node:path";
 import { Command } from "commander";
-import { integerIn } from "../../library/parsers.js";
 import { packageRoot } from "../../core/paths.js";
+import { integerIn } from "../../library/parsers.js";
 import { openLab } from "./lab.js";
 import { peerCommand } from "./programs.js";
 import { say } from "./progress.js";

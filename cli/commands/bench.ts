@@ -19,8 +19,9 @@ import { type Matrix, readAxis } from "../../lab/bench/settings.js";
 import { cellLine, type Table } from "../../lab/common/document.js";
 import { armsTable, workersTable } from "../../lab/report/tables.js";
 import { checkOutputs } from "../../library/check-outputs.js";
+import { ENGINE_SETTINGS, overruled, withLab } from "../../library/lab.js";
 import { commaList } from "../../library/parsers.js";
-import { addLabFlags, ENGINE_SETTINGS, type LabFlags, overruled, withLab } from "../bench-flags.js";
+import { addLabFlags, type LabFlags, onTerminal } from "../bench-flags.js";
 import { addEngineFlags } from "../engine-flags.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { formatTable, printable, printJson } from "../output.js";
@@ -99,10 +100,12 @@ function printOutcome({ path, records, failures }: BenchOutcome, json: boolean |
 async function bench(model: string, path: string | undefined, flags: Flags): Promise<void> {
   const asked = await describeBench(await readRequest(path, flags), flags.tag);
   await checkOutputs([flags.output, flags.csv], [model, path, flags.workload]);
-  const outcome = await withLab(model, flags, async (lab) => {
-    const plan = await planBench(lab, asked);
-    return flags.dryRun ? printPlan(plan, flags.json) : runBench(lab, asked, plan, flags);
-  });
+  const outcome = await onTerminal(flags, (options) =>
+    withLab(model, options, async (lab) => {
+      const plan = await planBench(lab, asked);
+      return flags.dryRun ? printPlan(plan, flags.json) : runBench(lab, asked, plan, flags);
+    }),
+  );
   if (!outcome) return;
   const runs = recordsOf(outcome.records, "run");
   if (flags.csv) await writeFileAtomic(flags.csv, formatCsv(runs));

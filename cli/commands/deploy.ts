@@ -1,19 +1,11 @@
 import type { Command } from "commander";
-import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/config.js";
-import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
-import { previewPlacement } from "../../coordinator/inference/load.js";
-import { syncCluster } from "../../coordinator/inference/sync-cluster.js";
-import { TitanError } from "../../core/errors.js";
-import { sum } from "../../core/statistics.js";
+import { type DeployChoices, deployModel } from "../../library/deploy.js";
 import { parseRate } from "../../library/rate.js";
-import { readLayout } from "../../models/read-layout.js";
-import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
-import { formatDeploy, formatFailures, nodeReports } from "../deploy-report.js";
+import { addClusterFlags, concurrencyOption } from "../cluster-flags.js";
+import { formatDeploy, formatFailures } from "../deploy-report.js";
 import { interruptSignal } from "../exit.js";
-import { MODEL_HELP, type ModelFlags, resolveModelArgument } from "../model-argument.js";
+import { MODEL_HELP, terminalOptions } from "../model-argument.js";
 import { printable, printJson } from "../output.js";
-import { showProgress } from "../progress.js";
 
 const EXAMPLES = `
 Shares are those that \`titan run\` uses with the same flags. Run it again to resume.
@@ -23,64 +15,19 @@ Examples:
   titan deploy model.gguf --placement striped --verify --prune
   titan deploy model.gguf --full --nodes studio`;
 
-interface Flags extends ClusterFlags, ModelFlags {
-  concurrency?: number;
-  dryRun?: boolean;
-  bwlimit?: number;
-  verify?: boolean;
-  prune?: boolean;
-  full?: boolean;
-  json?: boolean;
-}
-
-/** Before a model is downloaded for nothing. */
-async function requireWorkers({ localWorkers, cluster, nodes }: Flags): Promise<void> {
-  if ((localWorkers ?? selectWorkers(await loadClusterConfig(cluster), nodes).length) > 0) return;
-  throw new TitanError("invalid_input", "there are no workers to deploy to", {
-    hint: "Add some with `titan init`, or name a cluster file with --cluster.",
-  });
-}
-
-async function deploy(model: string, flags: Flags): Promise<void> {
-  const { dryRun = false, bwlimit, verify, prune, full } = flags;
-  const signal = interruptSignal();
-  await requireWorkers(flags);
-  const path = await resolveModelArgument(model, flags, signal);
-  const layout = await readLayout(path);
-  const cluster = await connectCluster(connectOptions(flags, signal));
-  try {
-    const plan =
-      cluster.workers.length > 0 &&
-      (await previewPlacement(layout, cluster, {
-        ...flags,
-        sequences: flags.concurrency,
-        remember: !dryRun,
-        signal,
-      }));
-    const throttle = bwlimit ? new Throttle(bwlimit) : undefined;
-    const options = { dryRun, verify, prune, full, throttle, signal, onProgress: showProgress() };
-    const nodes = nodeReports(plan ? await syncCluster(cluster.workers, layout, plan, options) : [], cluster.absent);
-    if (flags.json) {
-      printJson({
-        model: path,
-        placement: plan ? plan.kind : null,
-        reason: plan ? plan.reason : null,
-        dry_run: dryRun,
-        sent_bytes: sum(nodes.map((node) => node.sent_bytes)),
-        nodes,
-      });
-    } else {
-      if (plan) process.stdout.write(`placement: ${plan.kind}. ${printable(plan.reason)}\n`);
-      process.stdout.write(formatDeploy(nodes, dryRun));
-      if (plan && plan.kind === "local" && !full) {
-        process.stderr.write("No worker needs experts. To send some anyway, add --placement striped or --full.\n");
-      }
+async function deploy(model: string, flags: DeployChoices & { json?: boolean }): Promise<void> {
+  const report = await deployModel(model, { ...flags, ...terminalOptions(flags, interruptSignal()) });
+  const { placement, reason, nodes } = report;
+  if (flags.json) printJson(report);
+  else {
+    if (placement) process.stdout.write(`placement: ${placement}. ${printable(reason ?? "")}\n`);
+    process.stdout.write(formatDeploy(nodes, report.dry_run));
+    if (placement === "local" && !flags.full) {
+      process.stderr.write("No worker needs experts. To send some anyway, add --placement striped or --full.\n");
     }
-    process.stderr.write(formatFailures(nodes));
-    if (nodes.some(({ error }) => error)) process.exitCode = 1;
-  } finally {
-    await cluster.close();
   }
+  process.stderr.write(formatFailures(nodes));
+  if (nodes.some(({ error }) => error)) process.exitCode = 1;
 }
 
 export function register(program: Command): void {

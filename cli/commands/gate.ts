@@ -1,41 +1,21 @@
 import { styleText } from "node:util";
 import type { Command } from "commander";
-import { lossMarks } from "../../coordinator/inference/options.js";
-import { writeFileAtomic } from "../../core/atomic-file.js";
-import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import { DEFAULT_SEED } from "../../lab/bench/bench.js";
-import {
-  type Finding,
-  type GateRecord,
-  RESULTS_VERSION,
-  recordsOf,
-  type Verdict,
-} from "../../lab/bench/results/records.js";
-import { summarise } from "../../lab/bench/results/summary.js";
-import { CHECKS, type GateFile, loadGateFile } from "../../lab/gates/gate-file.js";
-import { worst } from "../../lab/gates/judge.js";
-import { formatJunit } from "../../lab/gates/junit.js";
-import { runSuite, type SuiteOutcome } from "../../lab/gates/run-suite.js";
-import { DEFAULT_GATE_REPEATS, describeSuite } from "../../lab/gates/suite.js";
-import { checkOutputs } from "../../library/check-outputs.js";
+import type { Finding, Verdict } from "../../lab/bench/results/records.js";
+import { CHECKS } from "../../lab/gates/gate-file.js";
+import { DEFAULT_GATE_REPEATS } from "../../lab/gates/suite.js";
+import { gateModel } from "../../library/gate.js";
 import { commaList } from "../../library/parsers.js";
-import { addLabFlags, ENGINE_SETTINGS, type LabFlags, overruled, withLab } from "../bench-flags.js";
+import type { GateReport } from "../../library/types.js";
+import { addLabFlags, type LabFlags, onTerminal } from "../bench-flags.js";
 import { addEngineFlags } from "../engine-flags.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { formatTable, printJson } from "../output.js";
 
-interface Flags extends LabFlags {
-  only?: string[];
-  baseline?: string;
-  junit?: string;
-  strict?: boolean;
-}
-
 const COLOURS = { pass: "green", inconclusive: "yellow", fail: "red" } as const;
 
 /** A gate that passes is summed up in a line. Any other has a line for each finding that does not pass, worst first. */
-function formatGates(gates: GateRecord[], skipped: SuiteOutcome["skipped"]): string {
+function formatGates({ gates, skipped }: GateReport): string {
   const rows = gates.flatMap(({ name, verdict, summary, findings }) => {
     const faults = ["fail", "inconclusive"].flatMap((bad) => findings.filter((finding) => finding.verdict === bad));
     const lines: Finding[] = faults.length > 0 ? faults : summary.split(". ").map((text) => ({ verdict, text }));
@@ -52,40 +32,13 @@ function formatGates(gates: GateRecord[], skipped: SuiteOutcome["skipped"]): str
   return process.stdout.hasColors?.() ? table.replace(/(?<= {2})(pass|inconclusive|fail)(?= {2})/g, paint) : table;
 }
 
-async function gate(model: string, path: string | undefined, flags: Flags): Promise<void> {
-  if (flags.stock) {
-    throw new TitanError("invalid_input", "the gates compare Titan with --stock, so they cannot take that flag", {
-      hint: "Leave it out.",
-    });
-  }
-  const file = await overruled(
-    path === undefined ? ({} as GateFile) : await loadGateFile(path, ENGINE_SETTINGS),
-    flags,
-  );
-  const { baseline = file.baseline, maxTokens: length = file.length, strict = false } = flags;
-  const suite = await describeSuite({ ...file, baseline, length }, flags.only);
-  await checkOutputs([flags.output, flags.junit], [model, path, flags.workload, baseline]);
-  const labels = { tag: flags.tag, seed: file.seed ?? DEFAULT_SEED };
-  const { records, skipped } = await withLab(model, flags, (lab) => runSuite(lab, suite, labels, flags.output));
-
-  const gates = recordsOf(records, "gate");
-  const verdict = worst(gates.map((judged) => judged.verdict));
-  if (flags.junit) await writeFileAtomic(flags.junit, formatJunit(gates, skipped, strict));
-  if (flags.json) {
-    const brief = gates.map(({ name, verdict, summary, findings }) => ({ name, verdict, summary, findings }));
-    const arms = summarise(recordsOf(records, "run"));
-    printJson({
-      version: RESULTS_VERSION,
-      verdict,
-      ...lossMarks(flags),
-      gates: brief,
-      skipped,
-      arms,
-      provenance: gates[0]?.provenance,
-    });
-  } else process.stdout.write(formatGates(gates, skipped));
+async function gate(model: string, file: string | undefined, flags: LabFlags): Promise<void> {
+  const report = await onTerminal(flags, (options) => gateModel(model, { ...options, file }));
+  const { verdict } = report;
+  if (flags.json) printJson(report);
+  else process.stdout.write(formatGates(report));
   if (verdict === "inconclusive") log.info("More --repeats, or a quieter machine, would narrow the intervals.");
-  if (verdict === "fail" || (strict && verdict !== "pass")) process.exitCode = 1;
+  if (verdict === "fail" || (flags.strict && verdict !== "pass")) process.exitCode = 1;
 }
 
 export function register(program: Command): void {

@@ -1,32 +1,13 @@
 import type { Command } from "commander";
-import { connectCluster } from "../../coordinator/cluster/connect.js";
-import { previewPlacement } from "../../coordinator/inference/load.js";
 import { DEFAULT_PROMPT_TOKENS } from "../../coordinator/placement/facts.js";
-import { paperCluster, withDescribed } from "../../coordinator/placement/paper-cluster.js";
-import { checkReplaceable, formatPlanFile } from "../../coordinator/placement/plan-file.js";
-import { writeFileAtomic } from "../../core/atomic-file.js";
-import { log } from "../../core/log.js";
-import { expandHome } from "../../core/paths.js";
-import { placeByRouting } from "../../lab/traces/place-by-routing.js";
-import { readTraces } from "../../lab/traces/read-traces.js";
-import { matchModel } from "../../lab/traces/trace.js";
-import { integerIn } from "../../library/parsers.js";
-import { peekLayout } from "../../models/peek.js";
-import { addClusterFlags, type ClusterFlags, concurrencyOption, connectOptions } from "../cluster-flags.js";
+import { TABLES } from "../../library/options.js";
+import { type PlanChoices, planModel } from "../../library/plan.js";
+import { addClusterFlags, concurrencyOption } from "../cluster-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { printJson } from "../output.js";
-import { formatPlanReport, planReport } from "../plan-report.js";
+import { formatPlanReport } from "../plan-report.js";
 import { formatRouting } from "../trace-report.js";
-
-interface PlanFlags extends ClusterFlags {
-  paper?: boolean;
-  traces?: string[];
-  concurrency?: number;
-  type?: string;
-  output?: string;
-  json?: boolean;
-}
 
 const EXAMPLES = `
 Reads only the model's header: it downloads no weights and sends no experts.
@@ -36,38 +17,10 @@ Examples:
   titan plan mlx-community/Qwen3-30B-A3B-Instruct-2507-4bit --paper --cluster wishlist.yaml
   titan plan model.gguf --placement striped --replicas 1 -o plan.yaml`;
 
-async function plan(spec: string, flags: PlanFlags): Promise<void> {
-  const signal = interruptSignal();
-  const output = flags.output === undefined ? undefined : expandHome(flags.output);
-  if (output !== undefined) await checkReplaceable(output);
-  const layout = await peekLayout(spec, { type: flags.type, signal });
-  const trace = flags.traces && matchModel(await readTraces(flags.traces), layout);
-  const { cluster, described } = flags.paper
-    ? await paperCluster(flags.cluster, flags.nodes)
-    : withDescribed(await connectCluster(connectOptions(flags, signal)));
-  try {
-    for (const { error } of cluster.absent) log.warn([error.message, error.hint].filter(Boolean).join(". "));
-    const planned = await previewPlacement(layout, cluster, {
-      ...flags,
-      described,
-      sequences: flags.concurrency,
-      measure: "afresh",
-      remember: false,
-      signal,
-    });
-    const { placed = planned, routing } = trace
-      ? await placeByRouting(layout, planned, trace, { ...flags, signal })
-      : {};
-    if (output !== undefined) {
-      await writeFileAtomic(output, formatPlanFile(layout, placed));
-      log.info(`Wrote ${output}. Pass it to \`titan run\` or \`titan deploy\` as --placement.`);
-    }
-    const report = planReport(layout, placed, cluster.absent);
-    if (flags.json) printJson({ ...report, routing });
-    else process.stdout.write(formatPlanReport(report) + (routing ? formatRouting(routing) : ""));
-  } finally {
-    await cluster.close();
-  }
+async function plan(spec: string, flags: PlanChoices & { json?: boolean }): Promise<void> {
+  const report = await planModel(spec, { ...flags, signal: interruptSignal() });
+  if (flags.json) printJson(report);
+  else process.stdout.write(formatPlanReport(report) + (report.routing ? formatRouting(report.routing) : ""));
 }
 
 export function register(program: Command): void {
@@ -83,7 +36,7 @@ export function register(program: Command): void {
     .option(
       "--prompt-tokens <n>",
       `predict for a prompt of this length (default: ${DEFAULT_PROMPT_TOKENS})`,
-      integerIn(1, 2 ** 24),
+      TABLES.plan.promptTokens,
     )
     .option(
       "--traces <path>",

@@ -10,8 +10,8 @@ import { writeFileAtomic } from "../../core/atomic-file.js";
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { decodeText } from "../../core/text-file.js";
-import { formatBytes } from "../../core/units.js";
 import { checkOutputs } from "../../library/check-outputs.js";
+import { checkPromptSize, inputOf } from "../../library/model.js";
 import type { ModelLayout } from "../../models/layout.js";
 import type { Probe } from "../../native/engine.js";
 import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
@@ -22,14 +22,10 @@ import { printJson, printText } from "../output.js";
 import { formatRunSummary } from "../run-summary.js";
 import { addSamplingFlags, type SamplingFlags, samplingOf } from "../sampling-flags.js";
 
-/** About four million tokens. */
-const MAX_PROMPT_BYTES = 16e6;
 /** The room that the context leaves after a long prompt, when `-n` does not say. */
 const USUAL_ANSWER_TOKENS = 2048;
 
 interface Flags extends EngineFlags, SamplingFlags {
-  prompt?: string;
-  raw?: boolean;
   timeline?: string;
   json?: boolean;
 }
@@ -40,10 +36,7 @@ async function readStdin(signal: AbortSignal): Promise<string> {
   for await (const chunk of addAbortSignal(signal, process.stdin)) {
     chunks.push(chunk);
     bytes += chunk.length;
-    if (bytes <= MAX_PROMPT_BYTES) continue;
-    throw new TitanError("invalid_input", `the prompt is over the limit of ${formatBytes(MAX_PROMPT_BYTES)}`, {
-      hint: "Shorten the prompt.",
-    });
+    checkPromptSize(bytes);
   }
   return decodeText(Buffer.concat(chunks));
 }
@@ -56,8 +49,7 @@ async function readInput({ prompt, raw, system }: Flags, signal: AbortSignal): P
       hint: 'Give one with -p "TEXT", or pipe it in. `titan chat` holds a conversation.',
     });
   }
-  const user: Message = { role: "user", content };
-  return raw ? content : system === undefined ? [user] : [{ role: "system", content: system }, user];
+  return inputOf({ prompt: content, raw, system });
 }
 
 async function run(spec: string, flags: Flags): Promise<void> {

@@ -10,6 +10,7 @@ import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { readTextFile } from "../../core/text-file.js";
 import { MiB, parseDuration } from "../../core/units.js";
+import { TABLES } from "../../library/options.js";
 import { commaList, flagValue, integerIn } from "../../library/parsers.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { joinHostPort } from "../../proto/host-port.js";
@@ -95,7 +96,7 @@ export function register(program: Command): void {
     .option("--allow-host <names>", "further names by which clients reach this server", listOf(parseHostName))
     .option("--allow-origin <origins>", "web pages elsewhere that may call the API", listOf(parseOrigin))
     .option("--alias <names>", "what clients call the model (default: its own name)", listOf(String))
-    .option("--parallel <n>", "answers to compute at once; they share --ctx", integerIn(1, 64), 8)
+    .option("--parallel <n>", "answers to compute at once; they share --ctx", TABLES.loadModel.parallel, 8)
     .option("--queue <n>", "answers that may wait before clients get 429", integerIn(0, 1024), 64)
     .option("--chat-template <file>", "a Jinja template to use in place of the model's")
     .option(

@@ -19,13 +19,12 @@ import { PRESET_LAYER_MS, parseStorage, STORAGE_HELP } from "../../lab/traces/sp
 import { REPLAYED_POLICIES, type Simulation } from "../../lab/traces/sweep.js";
 import { MAX_EXPERTS, type Trace } from "../../lab/traces/trace.js";
 import { checkOutputs } from "../../library/check-outputs.js";
+import { ENGINE } from "../../library/options.js";
 import { flagValue, integerIn, numberIn, oneOf } from "../../library/parsers.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { peekLayout } from "../../models/peek.js";
 import { readLayout } from "../../models/read-layout.js";
 import { BACKEND_CHOICES } from "../../native/addon.js";
-import { parsePlacement } from "../cluster-flags.js";
-import { MAX_READERS, parsePrefetchWidth } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
 import { resolveModelArgument } from "../model-argument.js";
 import { parseNodes } from "../node-flags.js";
@@ -124,9 +123,9 @@ export function register(program: Command): void {
     .option(
       "--width, --prefetch-width <n,...>",
       "guesses to follow in each layer (default: auto)",
-      listOf(parsePrefetchWidth),
+      listOf(ENGINE.prefetchWidth),
     )
-    .option("--readers <n,...>", "reads under way at once on each node (default: 4)", listOf(integerIn(1, MAX_READERS)))
+    .option("--readers <n,...>", "reads under way at once on each node (default: 4)", listOf(ENGINE.readers))
     .option("--link, --storage <kind,...>", `${STORAGE_HELP} (default: ssd)`, listOf(parseStorage))
     .option("--layer-ms <ms>", `the compute of one layer (default: ${PRESET_LAYER_MS})`, numberIn(0, 1e6))
     .option("--warm", "keep the caches from one prompt to the next")
@@ -142,7 +141,7 @@ export function register(program: Command): void {
     .option("--cluster <file>", "replay on the machines of a cluster file, at their measured or described speeds")
     .option("--nodes <a,b>", "use only these of its workers", parseNodes)
     .option("--paper", "take the machines from the cluster file's descriptions; reach none")
-    .option("--placement <kind,...>", "auto, local, layers, striped, stages, or a plan file", listOf(parsePlacement))
+    .option("--placement <kind,...>", "auto, local, layers, striped, stages, or a plan file", listOf(ENGINE.placement))
     .option("--worker-memory <size>", "each worker's memory for experts", flagValue(parseBudget))
     .option("--wire <mode>", "exact or fast (default: fast)", oneOf(WIRE_MODES))
     .option("--threads <n>", "CPU threads, when measuring this machine", integerIn(1, 1024))

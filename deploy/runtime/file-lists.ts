@@ -5,7 +5,7 @@ import { packageRoot } from "../../core/paths.js";
 import { isEngineBuilt, runtimeDir } from "../../native/locations.js";
 import { layOutPackages } from "./module-layout.js";
 
-const SOURCE_FOLDERS = ["core", "proto", "worker", "models", "coordinator", "lab", "deploy", "cli"];
+const SOURCE_FOLDERS = ["core", "proto", "worker", "models", "coordinator", "lab", "deploy", "library", "cli"];
 /** What `bench`, `quality` and `tune` read on a `coordinator.host`. */
 const DATA_FOLDERS = ["workloads", "corpora"];
 

@@ -1,11 +1,11 @@
 import { describe, expect, test } from "vitest";
-import { ENGINE_SETTINGS } from "../../cli/bench-flags.js";
 import { describeBench } from "../../lab/bench/bench.js";
 import { loadBenchFile } from "../../lab/bench/bench-file.js";
 import { expandMatrix } from "../../lab/bench/matrix.js";
 import { familiesOf, loadWorkload, selectPrompts } from "../../lab/common/workload.js";
 import { loadGateFile } from "../../lab/gates/gate-file.js";
 import { describeSuite } from "../../lab/gates/suite.js";
+import { ENGINE_SETTINGS } from "../../library/lab.js";
 import { fileOf } from "./helpers.js";
 
 const bench = async (text) =>

@@ -6,7 +6,19 @@ import { scratchDir } from "../support/scratch.js";
 /** A copy of this build with another version number. `on(machine).titan(args)` runs it. */
 export function otherVersion(version) {
   const root = scratchDir();
-  for (const name of ["dist", "core", "proto", "worker", "models", "coordinator", "lab", "deploy", "cli", "LICENSE"]) {
+  for (const name of [
+    "dist",
+    "core",
+    "proto",
+    "worker",
+    "models",
+    "coordinator",
+    "lab",
+    "deploy",
+    "library",
+    "cli",
+    "LICENSE",
+  ]) {
     cpSync(join(packageRoot, name), join(root, name), { recursive: true });
   }
   mkdirSync(join(root, "native"));

@@ -1,6 +1,5 @@
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { ENGINE_SETTINGS } from "../../cli/bench-flags.js";
 import { loadClusterConfig } from "../../coordinator/cluster/config.js";
 import { parseHost } from "../../coordinator/cluster/host.js";
 import { parseRate } from "../../coordinator/cluster/machine-description.js";
@@ -21,6 +20,7 @@ import { parsePredictor } from "../../lab/traces/predictors.js";
 import { parseStorage } from "../../lab/traces/speeds.js";
 import { loadProfile } from "../../lab/tune/profile.js";
 import { loadWorkflow, parseLatency } from "../../lab/tune/workflow.js";
+import { ENGINE_SETTINGS } from "../../library/lab.js";
 import { parseHubName } from "../../models/hub/name.js";
 import { formatKeyFile, readKeyFile } from "../../proto/key-files.js";
 import { GB, node, paperModel } from "../placement/literals.js";

@@ -29,6 +29,20 @@ async function succeed(...args) {
   return result;
 }
 
+const PROGRAM = `
+import { type Answer, loadModel, plan, TitanError } from "titan";
+const name = MODEL;
+const model = await loadModel(name, { localWorkers: 1, placement: "striped", wire: "exact", backend: "cpu" });
+let heard = "";
+const answer: Answer = await model.generate({ prompt: "Hi", maxTokens: 4, temperature: 0, onText: (text) => (heard += text) });
+// @ts-expect-error
+const error: unknown = await model.generate({ prompt: "Hi", maxTokens: "many" }).catch((thrown) => thrown);
+await model.close();
+const { placement } = await plan(name, { backend: "cpu" });
+const refused = error instanceof TitanError && error.code;
+console.log(JSON.stringify({ tokens: answer.tokens.length, streamed: heard === answer.text, placement, refused }));
+`;
+
 const hasRegistry =
   spawnSync("npm", ["view", "commander@14.0.3", "version", "--fetch-retries=0"], { timeout: 60_000 }).status === 0;
 if (!hasRegistry) process.stderr.write("skipped: installing needs npm's registry\n");
@@ -52,8 +66,9 @@ describe.skipIf(!hasRegistry)("the packed file", { timeout: DEADLINE_MS }, () =>
     model = await generatedModel("qwen3moe");
   }, DEADLINE_MS);
 
-  test("holds no tests, TypeScript, binaries or paths of this machine", () => {
-    expect(files.filter((file) => /^test\/|^native\/build\/|node_modules|\.(ts|node|so|png)$/.test(file))).toEqual([]);
+  test("holds no tests, TypeScript sources, binaries or paths of this machine", () => {
+    const unwanted = /^test\/|^native\/build\/|node_modules|(?<!\.d)\.ts$|\.(node|so|png)$/;
+    expect(files.filter((file) => unwanted.test(file))).toEqual([]);
     const paths = [source, packageRoot, join(homedir(), ".cache")];
     const holdsPath = (file) => paths.some((path) => readFileSync(join(source, file), "utf8").includes(`${path}/`));
     expect(files.filter(holdsPath)).toEqual([]);
@@ -89,6 +104,8 @@ describe.skipIf(!hasRegistry)("the packed file", { timeout: DEADLINE_MS }, () =>
 
   describe("in a project, with hoisted packages and no scripts", () => {
     const titan = join(project, "node_modules/.bin/titan");
+    const root = join(project, "node_modules/titan");
+    const addEngine = () => cpSync(join(installed, "native/build"), join(root, "native/build"), { recursive: true });
 
     beforeAll(async () => {
       mkdirSync(project);
@@ -106,11 +123,20 @@ describe.skipIf(!hasRegistry)("the packed file", { timeout: DEADLINE_MS }, () =>
       });
     });
 
+    test("is a library whose types check, and whose program ends by itself", async () => {
+      addEngine();
+      writeFileSync(join(project, "program.mts"), PROGRAM.replace("MODEL", JSON.stringify(model)));
+      const tsc = join(packageRoot, "node_modules/.bin/tsc");
+      const strictly = ["--strict", "--exactOptionalPropertyTypes", "--module", "nodenext", "--target", "es2023"];
+      expect(await run(tsc, [...strictly, "program.mts"], { cwd: project })).toMatchObject({ code: 0, stdout: "" });
+      const { stdout } = await succeed(process.execPath, ["program.mjs"], { cwd: project });
+      expect(JSON.parse(stdout)).toEqual({ tokens: 4, streamed: true, placement: "local", refused: "invalid_input" });
+    });
+
     test("brings up a bare host over ssh", async ({ skip }) => {
       skip(Boolean(networkUnavailable()), networkUnavailable());
-      const root = join(project, "node_modules/titan");
       expect(["commander", "zod"].map((name) => existsSync(join(root, "node_modules", name)))).toEqual([true, false]);
-      cpSync(join(installed, "native/build"), join(root, "native/build"), { recursive: true });
+      addEngine();
       const network = await createNetwork({ hosts: 1 });
       onTestFinished(() => network.down());
       const there = async (...args) => {
