@@ -83,7 +83,7 @@ llama_context* load() {
 struct Session {
   llama_context* context = load();
   const llama_vocab* vocabulary = llama_model_get_vocab(llama_get_model(context));
-  llama_batch batch = llama_batch_init(llama_n_batch(context), 0, 1);
+  common_batch batch{context};
   /// What the KV cache holds.
   llama_tokens held;
 
@@ -93,12 +93,12 @@ struct Session {
   }
 
   void decode(const llama_token* tokens, int count, bool allLogits) {
-    common_batch_clear(batch);
+    batch.clear();
     for (int at = 0; at < count; at++) {
-      common_batch_add(batch, tokens[at], held.size(), {0}, allLogits || at + 1 == count);
+      batch.add(tokens[at], held.size(), 0, allLogits || at + 1 == count);
       held.push_back(tokens[at]);
     }
-    require(llama_decode(context, batch) == 0, "decode");
+    require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decode");
     llama_synchronize(context);
   }
 

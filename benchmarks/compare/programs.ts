@@ -35,7 +35,7 @@ export function peerCommand() {
   const inSource = (path) => join(llamaSource(), path);
   const program = compiled("peer", () => [
     ...["include", "common", "vendor", "ggml/include", "ggml/src"].map((folder) => `-I${inSource(folder)}`),
-    ...["ggml-rpc.cpp", "transport.cpp"].map((name) => inSource(`ggml/src/ggml-rpc/${name}`)),
+    ...["ggml-rpc.cpp", "log.cpp", "transport.cpp"].map((name) => inSource(`ggml/src/ggml-rpc/${name}`)),
     ...readdirSync(runtimeDir)
       .filter((name) => /^lib(llama|ggml\.|ggml-base)/.test(name))
       .map((name) => join(runtimeDir, name)),
