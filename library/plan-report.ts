@@ -4,7 +4,7 @@ import { layerBytes, type NodeFacts } from "../coordinator/placement/facts.js";
 import type { PlacedModel } from "../coordinator/placement/place-model.js";
 import { expertsOf } from "../coordinator/placement/placement.js";
 import { sum } from "../core/statistics.js";
-import type { ModelLayout } from "../models/layout.js";
+import { isDense, type ModelLayout } from "../models/layout.js";
 import type { PlannedNodeReport, PlanReport, PredictionReport } from "./types.js";
 
 function predictionJson(prediction: Prediction): PredictionReport {
@@ -18,19 +18,26 @@ function predictionJson(prediction: Prediction): PredictionReport {
   };
 }
 
+/** The bytes of each block that a node holds of a dense model. */
+function denseBlocksOf({ blockDenseBytes }: ModelLayout, { stages }: PlacedModel, node: number): number[] {
+  if (!stages) return node === 0 ? blockDenseBytes : [];
+  return stages.flatMap((stage) => (stage.node === node ? blockDenseBytes.slice(stage.first, stage.end) : []));
+}
+
 function nodeJson(layout: ModelLayout, plan: PlacedModel, facts: NodeFacts, node: number): PlannedNodeReport {
   const whole = layout.layers.filter((_, at) => node === 0 && plan.layers[at]?.kind === "whole");
   const share = expertsOf(plan, node);
   const sizes = new Map(layout.layers.map((layer) => [layer.index, layer.bytesPerExpert]));
   const wholeBytes = sum(whole.map(layerBytes));
+  const blocks = isDense(layout) ? denseBlocksOf(layout, plan, node) : [];
   return {
     name: facts.name,
     source: facts.source,
-    layers: whole.length + share.length,
+    layers: whole.length + share.length + blocks.length,
     whole_layers: whole.length,
     experts: sum(whole.map((layer) => layer.expertCount)) + sum(share.map(({ experts }) => experts.length)),
     expert_bytes: wholeBytes + sum(share.map(({ index, experts }) => experts.length * (sizes.get(index) ?? 0))),
-    memory_bytes: wholeBytes + (plan.nodes[node]?.arenaBytes ?? 0),
+    memory_bytes: sum(blocks) + wholeBytes + (plan.nodes[node]?.arenaBytes ?? 0),
     budget_bytes: facts.budgetBytes,
     work_share: plan.prediction.nodes[node]?.workShare ?? 0,
     hit_rate: plan.prediction.nodes[node]?.hitRate ?? 1,
@@ -51,6 +58,7 @@ export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Clust
       layers: layout.layers.length,
       dense_bytes: layout.denseBytes,
       expert_bytes: layout.expertBytes,
+      table_bytes: layout.tableBytes ?? 0,
     },
     placement: plan.kind,
     reason: plan.reason,

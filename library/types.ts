@@ -139,7 +139,14 @@ export interface PlannedNodeReport {
 
 /** What `titan plan --json` prints. */
 export interface PlanReport {
-  model: { name: string; architecture: string; layers: number; dense_bytes: number; expert_bytes: number };
+  model: {
+    name: string;
+    architecture: string;
+    layers: number;
+    dense_bytes: number;
+    expert_bytes: number;
+    table_bytes: number;
+  };
   placement: "local" | "layers" | "striped" | "stages" | "file";
   reason: string;
   stages: { node: string | undefined; first: number; end: number }[] | null;

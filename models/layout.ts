@@ -1,3 +1,8 @@
+import { TitanError } from "../core/errors.js";
+
+/** The tensor that holds a model's n-gram or per-layer embeddings. */
+export const PER_LAYER_TABLE = "per_layer_token_embd.weight";
+
 /** Where a tensor's bytes start. */
 export interface Extent {
   /** Index into `ModelLayout.files`. */
@@ -46,30 +51,42 @@ export interface ExpertLayer {
   router?: Router;
 }
 
-/** What planning, shipping and loading need to know of a MoE model. It comes from the header alone. */
+/** What planning, shipping and loading need to know of a model. It comes from the header alone. */
 export interface ModelLayout {
   name: string;
   architecture: string;
   /** The parts of a split GGUF in order, or the one file. */
   files: { path: string; bytes: number }[];
   blockCount: number;
-  /** The width of the rows that experts take and give. */
+  /** The width of the rows that experts take and give, or of a dense model's. */
   width: number;
   contextLength: number;
   /** Whether text must be in Unicode's composed form (NFC) for the tokenizer. llama.cpp does not see to that. */
   composesAccents?: boolean;
-  /** Everything but the routed experts. */
+  /** A table of n-gram or per-layer embeddings. It stays on the disk, and is read by the row. */
+  tableBytes?: number;
+  /** Everything but the routed experts and that table. */
   denseBytes: number;
   /** Parts of `denseBytes`: tables in which a token looks up one row, and the matrix that makes the logits. */
   inputOnlyBytes: number;
   outputBytes: number;
   /** The part of `denseBytes` in each block. */
   blockDenseBytes: number[];
+  /** Only in a dense model: the type of the largest matrix of its blocks, which stands for all in measuring speed. */
+  denseType?: number;
   expertBytes: number;
   /** An estimate for planning, with an f16 cache. */
   kvBytesPerToken: number;
-  /** Only the layers that have routed experts and that inference runs. */
+  /** Only the layers that have routed experts and that inference runs. A dense model has none. */
   layers: ExpertLayer[];
+}
+
+export const isDense = (layout: ModelLayout): boolean => layout.layers.length === 0;
+
+/** `what` is a command or a flag that means nothing without routed experts. */
+export function requireExperts(layout: ModelLayout, what: string, hint = "Use a Mixture-of-Experts model."): void {
+  if (!isDense(layout)) return;
+  throw new TitanError("unsupported", `${what} needs routed experts, and ${layout.name} is a dense model`, { hint });
 }
 
 /** The expert layers from block `first` up to, but without, block `end`. */

@@ -5,7 +5,8 @@ import { type Metadata, meta, numberAt } from "./gguf/metadata.js";
 import { readHeader } from "./gguf/reader.js";
 import { fileSource } from "./gguf/source.js";
 import { joinParts } from "./gguf/split.js";
-import type { ModelLayout } from "./layout.js";
+import { type ModelLayout, PER_LAYER_TABLE } from "./layout.js";
+import { NgramTable } from "./ngram-table.js";
 
 export type FileTensor = StoredTensor & { file: number };
 
@@ -24,6 +25,8 @@ function blockOf(name: string): number | undefined {
 
 /** Every tensor of a model, and what a stage needs of them. */
 export class ModelOutline {
+  /** Absent unless some rows are looked up by more than the token. */
+  readonly ngrams: { table: NgramTable; tensor: FileTensor } | undefined;
   readonly #layout: ModelLayout;
   readonly #metadata: Metadata;
   readonly #tensors: FileTensor[];
@@ -34,6 +37,10 @@ export class ModelOutline {
     this.#metadata = metadata;
     this.#tensors = tensors;
     this.#vocabulary = tensors.find(({ name }) => name === "token_embd.weight")?.shape[1] ?? 0;
+    const tensor = tensors.find(({ name }) => name === PER_LAYER_TABLE);
+    if (tensor && `${layout.architecture}.ple.layers` in metadata) {
+      this.ngrams = { table: new NgramTable(metadata, layout.architecture), tensor };
+    }
   }
 
   static async read(layout: ModelLayout): Promise<ModelOutline> {
@@ -47,9 +54,9 @@ export class ModelOutline {
     return numberAt(this.#metadata, `${this.#layout.architecture}.block_count`) ?? this.#layout.blockCount;
   }
 
-  /** A table that is indexed by something other than the token, so that a stage cannot be sent its rows. */
+  /** A table that is indexed by neither the token nor its n-grams, so that a stage cannot be sent its rows. */
   get oddTable(): string | undefined {
-    return this.#tensors.find(({ name, shape }) => LOOKUP_TABLE.test(name) && shape[1] !== this.#vocabulary)?.name;
+    return this.lookupTables({ first: 0, end: Infinity }).find(({ shape }) => shape[1] !== this.#vocabulary)?.name;
   }
 
   #within({ first, end }: BlockRange): FileTensor[] {
@@ -59,9 +66,9 @@ export class ModelOutline {
     });
   }
 
-  /** The tables whose rows travel with each step. */
+  /** The tables with a row for each token, which travels with it. */
   lookupTables(range: BlockRange): FileTensor[] {
-    return this.#within(range).filter(({ name }) => LOOKUP_TABLE.test(name));
+    return this.#within(range).filter((tensor) => LOOKUP_TABLE.test(tensor.name) && tensor !== this.ngrams?.tensor);
   }
 
   /** What a worker's stage stores besides its experts. */
@@ -71,17 +78,19 @@ export class ModelOutline {
   }
 
   /** The model as one file with no tokenizer, and a vocabulary of `rows` tokens. */
-  stageHeader(rows: number): EncodedHeader {
+  stageHeader(range: BlockRange, rows: number): EncodedHeader {
+    const ngrams = this.ngrams?.table.onStage(range, rows);
     const kept = Object.entries(this.#metadata).filter(([key]) => !/^(tokenizer|split)\./.test(key));
     const metadata = {
       ...Object.fromEntries(kept),
+      ...ngrams?.keys,
       [ALIGNMENT_KEY]: meta.u32(IMPLIED_ALIGNMENT),
       "tokenizer.ggml.model": meta.string("no_vocab"),
       [`${this.#layout.architecture}.vocab_size`]: meta.u32(rows),
     };
     const shortened = (tensor: FileTensor): FileTensor =>
       LOOKUP_TABLE.test(tensor.name) || OUTPUT_TABLE.test(tensor.name)
-        ? { ...tensor, shape: tensor.shape.with(-1, rows) }
+        ? { ...tensor, shape: tensor.shape.with(-1, ngrams && tensor.name === PER_LAYER_TABLE ? ngrams.rows : rows) }
         : tensor;
     return encodeHeader(metadata, this.#tensors.map(shortened));
   }

@@ -30,7 +30,10 @@ export interface StageInput {
 }
 
 /** How a stage is to treat one step. */
-export type StepFlags = Pick<StageInput, "compact" | "alone">;
+export type StepFlags = Pick<StageInput, "compact" | "alone"> & {
+  /** The step's rows of the n-gram table, for a worker whose layers read it. */
+  ngramRows?: StageInput["tables"][number];
+};
 
 /** Makes `sequence` the first `length` tokens of `source`, which is itself for a rollback. */
 export interface SequenceChange {

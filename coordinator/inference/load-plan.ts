@@ -1,7 +1,7 @@
 import { sum } from "../../core/statistics.js";
-import type { ModelLayout } from "../../models/layout.js";
+import { isDense, type ModelLayout } from "../../models/layout.js";
 import type { ModelOutline } from "../../models/outline.js";
-import type { ContextOptions, ShardedLayer } from "../../native/engine.js";
+import type { ContextOptions, MemoryUse, ShardedLayer } from "../../native/engine.js";
 import type { StageRange } from "../../native/stage.js";
 import { type Admission, admit, USUAL_CHUNK } from "../placement/admission.js";
 import { type ClusterFacts, type PlacedModel, place } from "../placement/place-model.js";
@@ -61,6 +61,19 @@ export function streams(layout: ModelLayout, placement: PlacedModel, node: numbe
   return sum(share) > (placement.nodes[node]?.arenaBytes ?? 0);
 }
 
+/**
+ * The coordinator keeps room for all of a MoE model's dense weights and KV cache, to take over any stage. Of a dense
+ * model it holds only its own blocks, from `first` on.
+ */
+function ownUse(layout: ModelLayout, use: MemoryUse, first: number): MemoryUse {
+  if (!isDense(layout)) return use;
+  return {
+    ...use,
+    denseBytes: use.denseBytes - sum(layout.blockDenseBytes.slice(0, first)),
+    kvBytes: Math.ceil(use.kvBytes * (1 - first / layout.blockCount)),
+  };
+}
+
 /** Decides all of a load from the facts alone. Without `nodes` it is stock llama.cpp's, which has no placement. */
 export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadPlan; placement?: PlacedModel } {
   const { layout, options, device, routing, speculation, staging } = model;
@@ -89,7 +102,7 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
     hasWorkers: usesWorkers,
     hasOwnMemory: device.hasOwnMemory,
     budgeted: !exact && !isAutoBudget(options),
-    predict: (size) => chunkOf(size).use,
+    predict: (size) => ownUse(layout, chunkOf(size).use, ranges.at(-1)?.first ?? 0),
   });
 
   const { context, engineContext } = chunkOf(admission.chunkTokens);

@@ -1,6 +1,6 @@
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import type { ModelLayout } from "../../models/layout.js";
+import { isDense, type ModelLayout, requireExperts } from "../../models/layout.js";
 import { ModelOutline } from "../../models/outline.js";
 import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
 import { shapeOf } from "../../models/routing/shape.js";
@@ -63,6 +63,8 @@ async function readRouting(layout: ModelLayout, options: LoadOptions): Promise<R
       hint: "Leave one of the two out.",
     });
   }
+  if (bias > 0) requireExperts(layout, "--route-bias");
+  if (recordedGuesses > 0) requireExperts(layout, "a trace");
   if (typeof predictor === "string") return { predictor: { kind: predictor }, bias, keep, recordedGuesses };
   const fitted = await readPredictorFile(predictor.file, layout.name, shapeOf(layout));
   const indexes = layout.layers.map(({ index }) => index);
@@ -120,6 +122,17 @@ export function readModel(
     const outline = stages && hasWorkers && !isSharded ? await ModelOutline.read(layout) : undefined;
     const staging = outline && { outline, cuts: await stageCuts(layout) };
     const forPlanner = { reservedBytes: reserved + (speculation?.draft?.bytes ?? 0), stages, cuts: staging?.cuts };
-    return { layout, options: { ...options, ...forPlanner }, device, freeBytes, routing, speculation, chunks, staging };
+    // A dense model's KV cache decides whether it fits, so llama.cpp's figure replaces the header's estimate.
+    const kvBytesPerToken = isDense(layout) ? usual.use.kvBytes / usual.context.contextTokens : layout.kvBytesPerToken;
+    return {
+      layout: { ...layout, kvBytesPerToken },
+      options: { ...options, ...forPlanner },
+      device,
+      freeBytes,
+      routing,
+      speculation,
+      chunks,
+      staging,
+    };
   });
 }

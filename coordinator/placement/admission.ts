@@ -49,7 +49,7 @@ export interface AdmissionRequest {
 }
 
 function resultBytes(layout: ModelLayout, chunkTokens: number): number {
-  return chunkTokens * layout.width * 4 * Math.max(...layout.layers.map((layer) => layer.expertsUsed));
+  return chunkTokens * layout.width * 4 * Math.max(0, ...layout.layers.map((layer) => layer.expertsUsed));
 }
 
 /** The chunk sizes worth trying, largest first. None is larger than it takes to hold `longestTokens`. */

@@ -35,16 +35,19 @@ export function requireCuts({ architecture }: ModelLayout, cuts?: Cuts): number[
   });
 }
 
-function checkForced({ layout, nodes }: StageProblem, options: ChoiceOptions, places: number): void {
+export function checkForcedStages({ layout, nodes }: StageProblem, options: ChoiceOptions, places: number): void {
   const refusal = (message: string, hint: string): TitanError => new TitanError("invalid_input", message, { hint });
   if (nodes.length === 1) {
     const hint = "Start the cluster's workers with `titan up`, or pass --local-workers N.";
     throw refusal("--placement stages needs a worker, and none is available", hint);
   }
   if (options.replicas) throw refusal("stages have no replicas", "Leave --replicas out, or choose another placement.");
-  const most = Math.min(places, layout.layers.length);
+  const most = Math.min(places, layout.layers.length || layout.blockCount);
   if (nodes.length - 1 > most) {
-    throw refusal(`this model makes stages for at most ${most} workers, not ${nodes.length - 1}`, "Use fewer workers.");
+    throw refusal(
+      `this ${layout.architecture} model makes stages for at most ${most} workers, not ${nodes.length - 1}`,
+      "Use fewer workers.",
+    );
   }
 }
 
@@ -72,7 +75,7 @@ export function choosePlan(problem: StageProblem, options: ChoiceOptions, previo
 
   if (placement === "stages") {
     const allowed = requireCuts(layout, options.cuts);
-    checkForced(problem, options, allowed?.length ?? layout.blockCount);
+    checkForcedStages(problem, options, allowed?.length ?? layout.blockCount);
     const stages = chooseStages(problem, { ...forcing, allowed });
     if (!stages) throw stagesDoNotFit("the model cannot be cut into a stage for each worker");
     return beside(stagedPlan(problem, stages, explainStages(stages, "--placement asks for it")));

@@ -74,8 +74,12 @@ async function measureAll(name: string, probes: Probe[], options: MeasureOptions
   return measured;
 }
 
+/** A dense model is timed on matrices of this side, which is whole blocks in every type. */
+const DENSE_SIDE = 2048;
+
 /** The type that most of the experts' bytes have, and the size of their down projection. */
-export function shapeOf({ layers, width }: ModelLayout): ExpertShape {
+export function shapeOf({ layers, width, denseType }: ModelLayout): ExpertShape {
+  if (denseType !== undefined) return { type: denseType, width: DENSE_SIDE, hidden: DENSE_SIDE };
   const parts = layers.flatMap((layer) => layer.parts);
   const bytesOfType = new Map<number, number>();
   for (const { type, bytes } of parts) bytesOfType.set(type, (bytesOfType.get(type) ?? 0) + bytes);

@@ -35,7 +35,7 @@ function storable(layout: ModelLayout, diskBytes: number): number {
     const blocks = parts.reduce((count, part) => count + Math.ceil(part.bytes / STORE_ALIGNMENT), 1);
     return bytesPerExpert / (blocks * STORE_ALIGNMENT);
   });
-  return diskBytes * Math.min(...packed);
+  return diskBytes * Math.min(1, ...packed);
 }
 
 export function ownOffer(wanted: Budget | undefined, backend: BackendChoice, threads: number | undefined): NodeOffer {
@@ -67,7 +67,7 @@ export async function workerOffer(
   const machine = machineOf(handle);
   const here = machine === THIS_MACHINE;
   // What the store holds may be this very model, so it must not make the share shrink.
-  const cramped = storable(layout, hello.freeDiskBytes) < layout.expertBytes;
+  const cramped = storable(layout, hello.freeDiskBytes) < (layout.expertBytes || layout.denseBytes);
   const heldBytes = cramped ? (await handle.statistics({ signal }).catch(() => undefined))?.storeBytes : 0;
   const diskBytes = Math.min(
     config?.diskBytes ?? UNLIMITED,

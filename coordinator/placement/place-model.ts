@@ -1,6 +1,6 @@
 import { log } from "../../core/log.js";
 import { type Budget, budgetBytes, formatBytes } from "../../core/units.js";
-import type { ModelLayout } from "../../models/layout.js";
+import { isDense, type ModelLayout } from "../../models/layout.js";
 import type { BackendChoice } from "../../native/addon.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { Cluster } from "../cluster/connect.js";
@@ -12,9 +12,11 @@ import type { NodeFacts, WireMode } from "./facts.js";
 import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
 import { ownersOf } from "./placement.js";
+import { planDense } from "./plan-dense.js";
 import { noStagesHere, type PlanFile, planFromFile, readPlanFile } from "./plan-from-file.js";
 import { PlanHistory } from "./plan-history.js";
 import { dependsOnSpeed, type Plan, type PreviousPlan } from "./plan-placement.js";
+import { blocksBytes } from "./stage-memory.js";
 
 export type PlacementChoice = "auto" | PlannedKind | "stages" | { file: string };
 
@@ -85,8 +87,17 @@ async function gatherOffers(layout: ModelLayout, cluster: Cluster, options: Plac
 
 function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceOptions, shared: boolean): number[] {
   if (options.capacity !== undefined) return offers.map((offer) => offer.limitBytes);
-  const estimate = estimateMemory(layout, contextTokensOf(layout, options.ctx));
+  const contextTokens = contextTokensOf(layout, options.ctx);
+  const estimate = estimateMemory(layout, contextTokens);
   const reserved = options.reservedBytes ?? reservedBytes(layout, estimate, USUAL_CHUNK, offers.length > 1);
+  if (isDense(layout)) {
+    // Its blocks are what the nodes share out, and the coordinator sets aside only the rest.
+    const expertBytes = Math.ceil(blocksBytes(layout, contextTokens));
+    return resolveBudgets({ ...layout, expertBytes }, offers, {
+      reservedBytes: reserved - expertBytes,
+      coordinatorFirst: !shared,
+    });
+  }
   for (const { name, wanted, limitBytes, totalBytes } of offers) {
     const bytes = budgetBytes(wanted, layout.expertBytes, 0);
     if (bytes <= totalBytes && limitBytes < Math.min(bytes, layout.expertBytes)) {
@@ -160,7 +171,11 @@ export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOp
   const plan =
     typeof placement === "object"
       ? planFromFile(problem, filed as PlanFile, options)
-      : choosePlan(problem, { placement, localWorkers, replicas, stages, cuts }, previous);
+      : (isDense(layout) ? planDense : choosePlan)(
+          problem,
+          { placement, localWorkers, replicas, stages, cuts },
+          previous,
+        );
   return { ...plan, facts: nodes, measured: nodes.every(({ source }) => source === "measured") };
 }
 

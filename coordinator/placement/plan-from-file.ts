@@ -46,7 +46,7 @@ function fromStages(problem: StageProblem, written: Stage[], reason: string, cut
   const budgeted = budgetStages(problem, stages);
   if (!budgeted) throw stagesDoNotFit("the plan file's stages do not fit");
   const plan = stagedPlan(problem, budgeted, reason);
-  return { ...plan, leftOut: leftOutOf(plan.nodes, () => "the file gives it no stage") };
+  return { ...plan, leftOut: plan.leftOut.map(({ name }) => ({ name, reason: "the file gives it no stage" })) };
 }
 
 export interface PlanFile {

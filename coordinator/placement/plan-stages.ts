@@ -1,7 +1,7 @@
 import { TitanError } from "../../core/errors.js";
 import { ASSUMED_RATES, type NodeFacts } from "./facts.js";
 import type { Placement, Stage } from "./placement.js";
-import { leftOutOf, NOISE_TOLERANCE, type Plan, type PreviousPlan, TOLERANCE } from "./plan-placement.js";
+import { NOISE_TOLERANCE, type Plan, type PreviousPlan, TOLERANCE } from "./plan-placement.js";
 import { type BudgetedStage, predictStages } from "./stage-cost.js";
 import { stageCuts } from "./stage-cuts.js";
 import { type StageProblem, sizer, stageBudget } from "./stage-memory.js";
@@ -99,7 +99,9 @@ export function stagedPlan(problem: StageProblem, stages: BudgetedStage[], reaso
     stages: stages.map(({ node, first, end }) => ({ node, first, end })),
     prediction,
     alternatives: [{ kind: "stages", prediction }],
-    leftOut: leftOutOf(nodes, () => "a stage there would slow the rest, or would not fit"),
+    leftOut: nodes
+      .filter((_, node) => !stages.some((stage) => stage.node === node))
+      .map(({ name }) => ({ name, reason: "a stage there would slow the rest, or would not fit" })),
   };
 }
 

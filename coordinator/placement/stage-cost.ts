@@ -1,5 +1,5 @@
 import { sum } from "../../core/statistics.js";
-import type { ModelLayout } from "../../models/layout.js";
+import { isDense, type ModelLayout } from "../../models/layout.js";
 import { type Prediction, predictFractions } from "./cost-model.js";
 import { DEFAULT_PROMPT_TOKENS, type NodeFacts, type Problem } from "./facts.js";
 import { callMs } from "./layer-cost.js";
@@ -62,7 +62,9 @@ export function predictStages(problem: Problem, stages: BudgetedStage[]): Predic
     };
     const own = [1];
     const memory = { whole: part.layers.map(() => stage.whole), arenaBytes: [stage.budgetBytes] };
-    const usedBytes = sum(part.layers.map((layer) => layer.expertsUsed * layer.bytesPerExpert));
+    const usedBytes = isDense(layout)
+      ? sum(part.blockDenseBytes)
+      : sum(part.layers.map((layer) => layer.expertsUsed * layer.bytesPerExpert));
     return {
       ...stage,
       usedBytes,

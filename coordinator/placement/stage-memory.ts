@@ -1,5 +1,5 @@
 import { sum } from "../../core/statistics.js";
-import { layersIn, type ModelLayout } from "../../models/layout.js";
+import { isDense, layersIn, type ModelLayout } from "../../models/layout.js";
 import { minimumArenaBytes } from "./arenas.js";
 import { layerBytes, type NodeFacts, type Problem } from "./facts.js";
 import type { Stage } from "./placement.js";
@@ -46,11 +46,20 @@ export function sizer({ layout, capacity = Number.POSITIVE_INFINITY }: Problem):
   };
 }
 
-/** What a worker's stage takes beside its experts. The coordinator has set aside the whole model's. */
+/** What a worker's stage takes beside its experts. The coordinator has set aside all of a MoE model's. */
 export function stageOverheadBytes({ layout, contextTokens }: StageProblem, size: StageSize): number {
   return Math.ceil(
     size.denseBytes + (KV_MARGIN * contextTokens * layout.kvBytesPerToken * size.blocks) / layout.blockCount,
   );
+}
+
+/** The weights and KV cache of a dense model's blocks. They take the place of experts in the nodes' budgets. */
+export function blocksBytes(
+  layout: ModelLayout,
+  contextTokens: number,
+  { blocks, denseBytes } = { blocks: layout.blockCount, denseBytes: sum(layout.blockDenseBytes) },
+): number {
+  return denseBytes + (contextTokens * layout.kvBytesPerToken * blocks) / layout.blockCount;
 }
 
 /** A node's memory for a stage's experts, or undefined if it cannot take that stage. */
@@ -60,7 +69,14 @@ export function stageBudget(problem: StageProblem): StageBudget {
   const floorBytes = minimumArenaBytes(problem.layout.layers);
   return (node, size) => {
     const { budgetBytes, roomBytes, storeBytes } = problem.nodes[node] as NodeFacts;
-    if (node > 0 && (size.expertBytes === 0 || size.denseBytes + size.expertBytes > storeBytes)) return undefined;
+    const dense = isDense(problem.layout);
+    const worthwhile = dense ? size.blocks > 0 : size.expertBytes > 0;
+    if (node > 0 && (!worthwhile || size.denseBytes + size.expertBytes > storeBytes)) return undefined;
+    if (dense) {
+      const bytes =
+        node === 0 ? blocksBytes(problem.layout, problem.contextTokens, size) : stageOverheadBytes(problem, size);
+      return Math.floor(bytes) <= budgetBytes ? 0 : undefined;
+    }
     const limitBytes = node === 0 ? budgetBytes : Math.min(budgetBytes, roomBytes - stageOverheadBytes(problem, size));
     if (size.slotBytes <= limitBytes) return size.slotBytes;
     return problem.capacity === undefined && limitBytes >= floorBytes ? limitBytes : undefined;

@@ -107,7 +107,9 @@ export async function randomModel(
 ): Promise<string> {
   const tensors = infos.map((info) => ({ ...info, values: distribution(info.name, info.shape) }));
   const files = splitInto(emptyFirstPart ? Math.max(2, parts) : parts, emptyFirstPart, metadata, tensors);
-  const description = JSON.stringify([GENERATOR_VERSION, seed, files]);
+  const description = JSON.stringify([GENERATOR_VERSION, seed, files], (_, value) =>
+    typeof value === "bigint" ? String(value) : value,
+  );
   const key = createHash("sha256").update(description).digest("hex").slice(0, 12);
   const prefix = join(folder, `${label}-${key}`);
   const pathOf = (part: number): string => (files.length > 1 ? partPath(prefix, part, files.length) : `${prefix}.gguf`);

@@ -1,5 +1,5 @@
 import { TitanError } from "../../core/errors.js";
-import type { ModelLayout } from "../layout.js";
+import { type ModelLayout, requireExperts } from "../layout.js";
 
 /** Layers with routed experts, experts in each, and experts that a token uses in each. */
 export interface Shape {
@@ -15,7 +15,9 @@ export function badTrace(place: string, fault: string, hint = "Copy the file aga
 export const describeShape = ({ layers, experts, k }: Shape): string =>
   `${layers} layers of ${experts} experts, ${k} a token`;
 
-export function shapeOf({ name, layers }: ModelLayout): Shape {
+export function shapeOf(layout: ModelLayout): Shape {
+  requireExperts(layout, "a trace or a predictor");
+  const { name, layers } = layout;
   const { expertCount = 0, expertsUsed = 0 } = layers[0] ?? {};
   if (layers.some((layer) => layer.expertCount !== expertCount || layer.expertsUsed !== expertsUsed)) {
     throw new TitanError("unsupported", `the layers of ${name} differ in their number of experts`, {

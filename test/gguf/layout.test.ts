@@ -52,6 +52,31 @@ describe("a layout", () => {
     expect(layout.blockDenseBytes).toEqual(Array(2).fill((layout.denseBytes - 2 * tableBytes - 128 * 4) / 2));
   });
 
+  test("of a dense model has no layers of experts", async () => {
+    const layout = await readLayout(await generatedModel("dense", { layers: 2, denseType: "q8_0" }));
+    expect(layout).toMatchObject({ layers: [], expertBytes: 0, width: 128, blockCount: 2, denseType: 8 });
+  });
+
+  test.each([
+    ["gemma4", 0, 8000],
+    ["gemma3n", 8000, undefined],
+  ])("of %s counts the per-layer table as dense only if llama.cpp must load it", (architecture, denseBytes, table) => {
+    const keys = { block_count: 1, context_length: 64, embedding_length: 8 };
+    const tensors = [{ name: "per_layer_token_embd.weight", type: 0, shape: [20, 100] }];
+    const layout = layoutFromTensors(architectureMetadata(architecture, keys), tensors);
+    expect([layout.denseBytes, layout.inputOnlyBytes, layout.tableBytes]).toEqual([denseBytes, denseBytes, table]);
+  });
+
+  test("is refused for a draft head, and for a model that does not generate", () => {
+    const dense = { "ffn_up.weight": [8, 6] };
+    expect(() => layoutOf({}, dense, "eagle3")).toThrow("is a draft head, not a language model");
+    expect(() => layoutOf({ block_count: 3, nextn_predict_layers: 1 }, {}, "qwen35")).toThrow("is a draft head");
+    for (const name of ["modern-bert", "gemma-embedding2", "llama-embed", "t5", "llada"]) {
+      expect(() => layoutOf({}, dense, name)).toThrow(`${name} models do not generate`);
+    }
+    expect(layoutOf({}, dense, "pangu-embedded").blockCount).toBe(2);
+  });
+
   test("leaves out blocks that only predict further tokens", () => {
     expect(layoutOf({ nextn_predict_layers: 1 })).toMatchObject({
       blockCount: 1,
@@ -130,7 +155,7 @@ describe("a split model", () => {
   });
 });
 
-test("what is not a MoE model is refused as bad input, with a next step", async () => {
+test("what is not a model is refused as bad input, with a next step", async () => {
   const folder = scratchDir();
   writeFileSync(join(folder, "empty"), "");
   writeFileSync(join(folder, "text"), "hello");
@@ -139,7 +164,6 @@ test("what is not a MoE model is refused as bad input, with a next step", async 
     [folder, "is a folder", "titan import"],
     [join(folder, "empty"), "it is empty", "again"],
     [join(folder, "text"), "is not a GGUF file", ".gguf"],
-    [await generatedModel("dense"), "is a dense model (llama)", "llama.cpp"],
   ];
   for (const [path, message, hint] of cases) {
     const expected = { exitCode: 2, message: expect.stringContaining(message), hint: expect.stringContaining(hint) };

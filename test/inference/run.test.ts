@@ -172,7 +172,6 @@ describe("bad input gets one clear message", () => {
     ["a truncated file", file("cut.gguf", truncated), 2, /cut\.gguf.*(truncated|cut)/],
     ["a file that is no GGUF", file("text.gguf", (path) => writeFileSync(path, "words ".repeat(99))), 2, /not a GGUF/],
     ["a missing part", missingPart, 2, /00002-of-00002/],
-    ["a dense model", async () => [await generatedModel("dense")], 2, /dense/],
     ["a prompt past the context", async () => [model, "--ctx", 16], 2, /has \d+ tokens, and the context holds 16/],
     ["a budget below k experts", async () => [model, "--memory", "1kB"], 2, /105 kB/],
     ["a budget above the machine", async () => [model, "--memory", "900TB"], 2, /900 TB, is above/],

@@ -127,11 +127,9 @@ describe("before any weights are downloaded", () => {
     expect(hub.requests.filter(({ path }) => isWeights(path))).toEqual([]);
   });
 
-  test("a dense GGUF, an unknown type and a repository without weights are refused", async () => {
-    hub.publish("acme/dense", { "dense.gguf": readFileSync(await generatedModel("dense")) });
+  test("an unknown type and a repository without weights are refused", async () => {
     hub.publish("acme/olmoe", OLMOE);
     hub.publish("acme/pickled", { "pytorch_model.bin": "weights" });
-    await expect(pull("acme/dense")).rejects.toThrow(/dense model/);
     await expect(pull("acme/olmoe:q7")).rejects.toThrow(/cannot import to the type "q7"/);
     await expect(pull("acme/pickled")).rejects.toThrow(/neither GGUF nor safetensors/);
     expect(hub.downloads()).toEqual([]);

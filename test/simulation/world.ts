@@ -103,7 +103,7 @@ export class World {
       layout: LAYOUT,
       options: { memory: { kind: "bytes", bytes: 1e6 }, cold: true },
       device: { backend: "cpu" },
-      stages: own && { own, splitsSequences: recurrent, fixedBatches: true },
+      stages: own && { own, outline: {}, splitsSequences: recurrent, fixedBatches: true },
       shardedLayers: [],
       speculation: this.speculates ? { overlaps: true } : undefined,
       context: { ...context, chunkTokens: context.chunkTokens * (own ? 4 : 1) },

@@ -2,7 +2,7 @@ import { sum } from "../../../core/statistics.js";
 import { ModelReader } from "../../../models/hashes/model-reader.js";
 import { hashPieces } from "../../../models/hashes/piece-hashes.js";
 import { tensorPieces } from "../../../models/hashes/pieces.js";
-import { layersIn, type Matrix } from "../../../models/layout.js";
+import { isDense, layersIn, type Matrix } from "../../../models/layout.js";
 import type { BlockRange, ModelOutline } from "../../../models/outline.js";
 import type { RouterMatrix } from "../../../proto/generated/titan/v1/RouterMatrix.js";
 import type { Stage } from "../../../proto/generated/titan/v1/Stage.js";
@@ -15,7 +15,7 @@ export async function describeStage(
   { first, end }: BlockRange,
   signal?: AbortSignal,
 ): Promise<Stage & { fixedBytes: number }> {
-  const { header, fileBytes, tensors: placed } = outline.stageHeader(engineContext.chunkTokens);
+  const { header, fileBytes, tensors: placed } = outline.stageHeader({ first, end }, engineContext.chunkTokens);
   const offsetOf = new Map(placed.map(({ name, offset }) => [name, offset]));
   const tensors = outline.denseTensors({ first, end });
   const pieces = await ModelReader.with(layout, (reader) =>
@@ -36,6 +36,8 @@ export async function describeStage(
     if (!matrix || !tensor || tensorPieces(tensor).length > 1) return null;
     return { ...matrix, hash: hashAt.get(`${matrix.file}:${matrix.offset}`) as string };
   };
+  // Admission has counted only the coordinator's part of a dense model's cache.
+  const kvBytes = isDense(layout) ? engineContext.contextTokens * layout.kvBytesPerToken : admission.kvBytes;
   const layers = layersIn(layout, { first, end });
   return {
     first,
@@ -55,9 +57,7 @@ export async function describeStage(
       selectionBias: record(router?.selectionBias),
     })),
     context: engineContext,
-    fixedBytes: Math.ceil(
-      sum(dense.map(({ bytes }) => bytes)) + (admission.kvBytes * (end - first)) / layout.blockCount,
-    ),
+    fixedBytes: Math.ceil(sum(dense.map(({ bytes }) => bytes)) + (kvBytes * (end - first)) / layout.blockCount),
     repack: options.wire !== "exact",
     lookahead: options.predictor !== "none",
   };

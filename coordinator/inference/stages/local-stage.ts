@@ -1,5 +1,5 @@
 import { sum } from "../../../core/statistics.js";
-import { layersIn } from "../../../models/layout.js";
+import { isDense, layersIn } from "../../../models/layout.js";
 import type { Engine, StepEntry } from "../../../native/engine.js";
 import type { CacheStatus } from "../../../native/expert-cache.js";
 import { applyChange, type SequenceChange, type StageRange, type StepFlags } from "../../../native/stage.js";
@@ -26,7 +26,9 @@ export class LocalStage implements StageRunner {
     const sharded = layers.map((layer) => shardedLayer(layer, [...Array(layer.expertCount).keys()]));
     const options = engineOptions(plan, sharded, Math.max(minimumArenaBytes(layers), wantedBytes));
     const stage = { ...(plan.stages?.own as StageRange), first, end, last: false };
-    await this.#engine.load({ ...options, cache: { ...options.cache, capacity: 0 }, stage });
+    // There may be no room for a dense model's blocks. Mapped, they are read again as the system sees fit.
+    const mapped = isDense(plan.layout) && { stock: true, repack: false, backend: "cpu" as const };
+    await this.#engine.load({ ...options, ...mapped, cache: { ...options.cache, capacity: 0 }, stage });
     this.#hasCache = layers.length > 0;
   }
 

@@ -9,7 +9,9 @@ import type { LoadedModel } from "../loaded-model.js";
 import type { Meter } from "../meter.js";
 import { isAutoBudget } from "../options.js";
 import { CacheLost, type Executor, type StepOptions } from "../sequences.js";
+import type { TopologyStage } from "../topology.js";
 import { microBatches, overlap, overlappingSize, type Route, verifyOverlapped } from "./micro-batches.js";
+import { readNgramRows } from "./ngram-rows.js";
 
 /** Runs a stage that comes before the coordinator's own. Steps and changes take effect in the order given. */
 export interface StageRunner {
@@ -99,10 +101,16 @@ export class Pipeline implements Executor {
     const { fixedBatches, splitsSequences } = this.#stages;
     const batches = microBatches(entries, fixedBatches ? chunkTokens : overlapping, splitsSequences);
     const flags = { compact: plan.options.wire !== "exact", alone: batches.length === 1 && this.#stepsInFlight === 1 };
+    let ended = false;
     const route: Route = {
       upstream: topology.stages.map((stage) => async (batch, given) => {
+        const reading = this.#ngramRows(stage, entries, batch);
+        const ngramRows = reading && (await reading);
+        if (ended) throw new TitanError("cancelled", "interrupted");
         if (!supervisor.state.cachesIntact) throw new CacheLost();
-        const boundary = await supervisor.runnerOf(stage).step(batch, given, flags);
+        const boundary = await supervisor
+          .runnerOf(stage)
+          .step(batch, given, ngramRows ? { ...flags, ngramRows } : flags);
         this.#meter.addStageBatch(stage, batch);
         return boundary;
       }),
@@ -112,8 +120,28 @@ export class Pipeline implements Executor {
         return result;
       },
     };
-    return verifyTokens
+    const run = verifyTokens
       ? verifyOverlapped(entries[0] as StepEntry, verifyTokens, route, engine.endsGeneration, signal)
       : overlap(batches, route, signal);
+    return run.finally(() => {
+      ended = true;
+    });
+  }
+
+  /** Undefined if the stage needs none. `batch` is a part of the step `entries`. */
+  #ngramRows(
+    stage: TopologyStage,
+    entries: StepEntry[],
+    batch: StepEntry[],
+  ): Promise<StepFlags["ngramRows"]> | undefined {
+    const { ngrams } = this.#stages.outline;
+    if (!ngrams || stage.takeover || ngrams.table.rowsPerToken(stage) === 0) return undefined;
+    const { plan, sequences } = this.#model;
+    const rows = batch.flatMap(({ sequence, position, tokens }) => {
+      const whole = entries.find((entry) => entry.sequence === sequence) as StepEntry;
+      const held = sequences.all[sequence]?.tokens.slice(-ngrams.table.lookback) ?? [];
+      return ngrams.table.rowsOf(stage, [...held, ...whole.tokens.slice(0, position - whole.position)], tokens);
+    });
+    return readNgramRows(plan.layout, ngrams.tensor, rows);
   }
 }

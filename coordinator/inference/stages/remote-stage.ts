@@ -34,10 +34,10 @@ export class RemoteStage implements StageRunner {
     this.#changes.push(change);
   }
 
-  step(entries: StepEntry[], boundary: Uint8Array, flags: StepFlags): Promise<Uint8Array> {
+  step(entries: StepEntry[], boundary: Uint8Array, { ngramRows, ...flags }: StepFlags): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
       const tokens = entries.flatMap((entry) => entry.tokens);
-      const tables = this.#tables.read(this.#range, tokens);
+      const tables = this.#tables.read(this.#range, tokens).concat(ngramRows ?? []);
       const callId = ++this.#lastCallId;
       const timer = this.#clock.after(deadlineMs(tokens.length) * (this.#calls.size + 1), () =>
         this.#link.drop(new TitanError("unavailable", `worker ${this.#link.worker.name} did not answer in time`)),

@@ -38,6 +38,15 @@ void checkEpsilons(const llama_model* model) {
   }
 }
 
+/// The table that llama.cpp can leave in the file, if the model has one. models/gguf/describe-model.ts agrees.
+const ggml_tensor* lazyTableOf(const Model& model) {
+  if (model.architecture() == "gemma3n") return nullptr;
+  for (const auto& [name, tensor] : llama_internal_get_tensor_map(model.get())) {
+    if (name == "per_layer_token_embd.weight") return tensor;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, const CpuThreads* threads)
@@ -52,6 +61,8 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
   // A CPU's weights are locked after the load.
   if (options.weights != Weights::Stock)
     params.load_mode = params.no_alloc || isCpu(device_) ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MLOCK;
+  // A stored model is no file that could be mapped, and its tables hold only one step's rows.
+  params.lazy_mode = options.stored ? LLAMA_LAZY_MODE_OFF : LLAMA_LAZY_MODE_ON;
   params.progress_callback = [](float, void* flag) { return !*static_cast<const std::atomic<bool>*>(flag); };
   params.progress_callback_user_data = const_cast<std::atomic<bool>*>(&cancelled);
   if (!options.absentTensors.empty()) {
@@ -74,7 +85,14 @@ Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, co
     throw Error("unsupported", "llama.cpp cannot load ", options.stored ? "this stage" : options.paths.at(0), ": ",
                 errors);
   checkEpsilons(get());
-  if (options.weights == Weights::Locked && isCpu(device_)) settleWeights(get());
+  if (!options.stored) mappedTable_ = lazyTableOf(*this);
+  if (options.weights == Weights::Locked && isCpu(device_)) settleWeights(get(), mappedTable_);
+}
+
+std::string Model::architecture() const {
+  char name[64] = "";
+  llama_model_meta_val_str(get(), "general.architecture", name, sizeof name);
+  return name;
 }
 
 llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
@@ -96,9 +114,7 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
     throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
   // Without a memory, llama.cpp encodes the whole input at once, and aborts if it may not give all its outputs.
   if (!llama_get_memory(context.get())) {
-    char architecture[64] = "";
-    llama_model_meta_val_str(get(), "general.architecture", architecture, sizeof architecture);
-    throw Error("unsupported", architecture, " models do not generate one token after another, as Titan needs");
+    throw Error("unsupported", architecture(), " models do not generate one token after another, as Titan needs");
   }
   return context;
 }
@@ -109,6 +125,7 @@ MemoryUse Model::predictMemory(const ContextOptions& options) const {
     if (experts_ && experts_->owns(type)) continue;
     use.weightBytes += bytes.model, use.kvBytes += bytes.context, use.activationBytes += bytes.compute;
   }
+  if (mappedTable_) use.weightBytes -= ggml_nbytes(mappedTable_);
   return use;
 }
 

@@ -22,7 +22,8 @@ struct ModelOptions {
     None,
     /// llama.cpp's default, which maps the file.
     Stock,
-    /// Read and locked. A mapping would pull in the absent experts too, and crash if the file were cut short.
+    /// Read and locked, but for a table of n-gram or per-layer embeddings, which is mapped. Mapping the rest would pull
+    /// in the absent experts too, and crash if the file were cut short.
     Locked,
   };
   std::vector<std::string> paths;
@@ -63,6 +64,9 @@ class Model {
   Boundary* boundary() const { return stage_ ? &stage_->boundary : nullptr; }
   /// Whether a sequence can forget its last tokens and keep the others. A recurrent state cannot.
   bool rollsBack() const;
+  std::string architecture() const;
+  /// Whether a lookup table is left in the mapped file, and read by the row.
+  bool mapsTable() const { return mappedTable_; }
   /// Overwrites the start of a tensor, if this stage has it.
   void writeRows(const std::string& name, std::span<const uint8_t> rows) const;
   /// Needs the CPU: on a GPU the scheduler replaces some of the graph's tensors with copies.
@@ -79,6 +83,7 @@ class Model {
   std::unique_ptr<ExpertDevice> experts_;
   std::unique_ptr<StageDevices> stage_;
   llama_model_ptr model_;
+  const ggml_tensor* mappedTable_ = nullptr;
 };
 
 }  // namespace titan

@@ -27,10 +27,10 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t bytes) {
 HugeBuffers::HugeBuffers(bool wanted) { wantsHugePages = wanted; }
 HugeBuffers::~HugeBuffers() { wantsHugePages = false; }
 
-void settleWeights(const llama_model* model) {
+void settleWeights(const llama_model* model, const ggml_tensor* mapped) {
   std::set<ggml_backend_buffer_t> buffers;
   for (const auto& [name, tensor] : llama_internal_get_tensor_map(model)) {
-    if (tensor->buffer && tensor->name[0] != kSkipMark) buffers.insert(tensor->buffer);
+    if (tensor != mapped && tensor->buffer && tensor->name[0] != kSkipMark) buffers.insert(tensor->buffer);
   }
   for (ggml_backend_buffer_t buffer : buffers) {
     settleInMemory(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));

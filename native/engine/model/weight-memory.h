@@ -17,8 +17,8 @@ class HugeBuffers {
   HugeBuffers(const HugeBuffers&) = delete;
 };
 
-/// Locks the weights of a model that runs on the CPU.
-void settleWeights(const llama_model* model);
+/// Locks the weights of a model that runs on the CPU, but for `mapped`, which may be null.
+void settleWeights(const llama_model* model, const ggml_tensor* mapped);
 
 }  // namespace titan
 
