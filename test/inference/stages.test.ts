@@ -1,7 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { usageSince } from "../../coordinator/inference/usage.js";
-import { meta } from "../../models/gguf/metadata.js";
 import { readHeader } from "../../models/gguf/reader.js";
 import { fileSource } from "../../models/gguf/source.js";
 import { readLayout } from "../../models/read-layout.js";
@@ -44,15 +43,33 @@ describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
     }
   });
 
-  /** Diffusion models do not load at all. */
-  const LOADABLE = MOE_ARCHITECTURES.filter((name) => !["llada-moe", "rnd1"].includes(name));
+  /** Diffusion models do not load at all, and the refusal of metis16 is tested below. */
+  const LOADABLE = MOE_ARCHITECTURES.filter((name) => !["llada-moe", "rnd1", "metis16"].includes(name));
   /** These have too few layers with experts, or too few places for a cut, to make four stages. */
-  const FEWER_STAGES = { "kimi-k3": 2, llama4: 3, nemotron_h_moe: 3 };
-  const bits = (model) => bitsAfterPrompts(model, variedTokens(12, VOCABULARY), [9]);
+  const FEWER_STAGES = {
+    deepseek41: 3,
+    hy_v4: 2,
+    "kimi-k3": 2,
+    llama4: 3,
+    "maion-coder": 3,
+    "mistral-large4": 3,
+    nemotron_h_moe: 3,
+  };
+  const bits = async (model) => {
+    const seen = await bitsAfterPrompts(model, variedTokens(12, VOCABULARY), [9]);
+    const entry = {
+      sequence: 1,
+      position: await model.sequences.copy(0, 1, 11),
+      tokens: [5],
+      outputs: 1,
+      sample: false,
+    };
+    return [...seen, entry.position, bitsOf((await model.step([entry], { logits: true })).logits)];
+  };
   const expectStockBits = (path, count) =>
-    onStages(path, count, { ctx: 256 }, async (model) => {
-      expect(await bits(model)).toEqual(await stockOf(path, { ctx: 256 }, bits));
-      expect(model.usage().nodes[1]).toMatchObject({ losses: 0, calls: 3 });
+    onStages(path, count, { ctx: 256, sequences: 2 }, async (model) => {
+      expect(await bits(model)).toEqual(await stockOf(path, { ctx: 256, sequences: 2 }, bits));
+      expect(model.usage().nodes[1]).toMatchObject({ losses: 0, calls: 4 });
     });
 
   test.each(LOADABLE)("%s", async (architecture) => {
@@ -74,20 +91,10 @@ describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
 });
 
 test("an architecture that cannot be cut is refused by name, and runs on another placement", async () => {
-  const path = await architectureModel("qwen4exp", {
-    embedding_length_per_layer_input: 128,
-    "ple.layers": [0],
-    "ple.ngram_size": 2,
-    "ple.heads_per_ngram": 1,
-    "ple.conv_kernel": 2,
-    "ple.eos_token_id": 0,
-    "ple.layer_multipliers": meta.u64([3, 5]),
-    "ple.head_offsets": meta.u64([0]),
-    "ple.head_vocab_sizes": meta.u64([200]),
-  });
+  const path = await architectureModel("metis16");
   const bits = (model) => bitsAfterPrompts(model, [5, 6, 7, 8], [2]);
   await expect(onStages(path, 2, { ctx: 256 }, bits)).rejects.toThrow(
-    /^qwen4exp cannot be cut into stages: .*per_layer_token_embd/,
+    /^metis16 cannot be cut into stages: later layers share blk\.0\./,
   );
   expect(await onStages(path, 2, { ctx: 256, placement: "auto" }, bits)).toEqual(
     await stockOf(path, { ctx: 256 }, bits),

@@ -40,7 +40,8 @@ Stage stageOf(const ggml_tensor* node, int depth = 0) {
     case GGML_OP_MUL: {
       Stage stage = source(0);
       if (stage != Stage::Output) return only(stage, Stage::Hidden);
-      return source(1) == Stage::Outside ? Stage::Weighted : Stage::Output;
+      if (source(1) != Stage::Outside) return Stage::Output;
+      return node->src[1]->ne[0] == 1 ? Stage::Weighted : Stage::Outside;
     }
     case GGML_OP_VIEW:
     case GGML_OP_GLU:

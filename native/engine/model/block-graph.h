@@ -18,10 +18,13 @@ bool belongsToBlock(const ggml_tensor* node);
 struct BlockGraph {
   /// [width, 1 or k, tokens] and [k, tokens].
   const ggml_tensor *input, *ids;
-  /// [1, k, tokens], or null if the model weights the input instead.
+  /// [1, k, tokens], or null if the model weights the input instead, or the output later on.
   const ggml_tensor* weights;
   /// [width, k, tokens].
   ggml_tensor* output;
+
+  /// Whether all that is left to do with a token's rows is to add them up.
+  bool endsInSum() const { return weights || input->ne[1] == ids->ne[0]; }
 };
 
 /// Finds the ends in a split that `readProgram` accepts.

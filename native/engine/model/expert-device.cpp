@@ -115,6 +115,7 @@ void ExpertDevice::inspect(ggml_cgraph* split, ggml_backend_graph_optimize_param
     });
     // Results are written while inputs are still being read, so the output must not be given their memory.
     BlockGraph block = findBlock(split);
+    owner->sumsRows_ &= block.endsInSum();
     for (const ggml_tensor* input : {block.input, block.weights}) {
       if (input) params->add_alloc_dep(params->user_data, const_cast<ggml_tensor*>(input), block.output);
     }

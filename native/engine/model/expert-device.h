@@ -44,6 +44,9 @@ class ExpertDevice {
   /// Throws if it is not one block that Titan can reproduce.
   const Program& programOf(int layer) const;
 
+  /// Whether a token's experts may be added up before they come back. A model may normalise each of them first.
+  bool sumsRows() const { return sumsRows_; }
+
   /// Computes a block. What it throws fails the graph, and waits in `takeFailure`.
   std::function<void(Block&)> serve;
   std::exception_ptr takeFailure() { return std::exchange(failure_, nullptr); }
@@ -62,6 +65,7 @@ class ExpertDevice {
   llama_model_tensor_buft_override overrides_[2]{};
   std::map<int, Program> programs_;
   std::map<int, std::string> refusals_;
+  bool sumsRows_ = true;
   std::exception_ptr failure_;
   BlockRows block_;
   /// On a GPU, what the scheduler sees in place of the registered device, and that device's memory.

@@ -60,7 +60,12 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
 }
 
 void Session::shard(ShardOptions options, std::unique_ptr<ExpertSource> source, Transport transport) {
-  for (Layer& layer : options.layers) layer.program = model_.experts()->programOf(layer.index);
+  try {
+    for (Layer& layer : options.layers) layer.program = model_.experts()->programOf(layer.index);
+  } catch (const Error& error) {
+    throw Error("unsupported", "in this ", model_.architecture(), " model, ", error.what());
+  }
+  if (!model_.experts()->sumsRows()) options.codec = Codec::Exact;
   local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(),
                                         threads_);
   Guesser& guesser = routing_.attach(*local_, files_, options.routers, options.cache.prefetchWidth);
@@ -101,6 +106,10 @@ void Session::validate(const std::vector<StepEntry>& entries) const {
 }
 
 void Session::decode(const llama_batch& batch) {
+  // Reading a mapped table would crash the process if its file had been cut short.
+  if (model_.mapsTable()) {
+    for (const auto& file : files_) file->checkUnchanged();
+  }
   int status = llama_decode(context_.get(), batch);
   llama_synchronize(context_.get());
   std::string errors = takeGgmlErrors();

@@ -70,6 +70,8 @@ ggml_backend_buffer_t StageDevices::allocateNothing(ggml_backend_buffer_type_t t
     owner.zone == Zone::Earlier ? owner.stage->boundary.receive(tensor, data, offset, bytes)
                                 : void(memset(data, 0, bytes));
   };
+  // Some caches copy a sequence tensor by tensor. For other stages' layers that must not count as reading the boundary.
+  buffer.cpy_tensor = [](auto, auto, auto) { return true; };
   return ggml_backend_buffer_init(type, buffer, nullptr, size);
 }
 

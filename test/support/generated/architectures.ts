@@ -1,8 +1,12 @@
+import { sum } from "../../../core/statistics.js";
 import { meta } from "../../../models/gguf/metadata.js";
 
 const [LAYERS, WIDTH, HEADS, HEAD, HIDDEN] = [4, 128, 2, 64, 96];
 
 export const VOCABULARY = 128;
+
+/** No n-gram of qwen4exp reaches back past this token. */
+export const NGRAM_END = 7;
 
 /** An architecture ignores the keys that it has no use for, so all start from this one set. */
 export const COMMON_KEYS = {
@@ -66,6 +70,43 @@ const kimi = {
   "kda.safe_gate": meta.bool(true),
   "kda.gate_lower_bound": meta.f32(-5),
 };
+const hyperConnections = {
+  "hyper_connection.count": 4,
+  "hyper_connection.sinkhorn_iterations": 2,
+  "hyper_connection.epsilon": meta.f32(1e-6),
+};
+const compressed = {
+  ...indexer,
+  ...clamped,
+  ...hyperConnections,
+  expert_gating_func: 4,
+  hash_layer_count: 0,
+  "rope.dimension_count": HEAD / 2,
+  "attention.head_count_kv": 1,
+  "attention.q_lora_rank": 64,
+  "attention.output_group_count": 2,
+  "attention.output_lora_rank": 32,
+  "attention.compress_rope_freq_base": meta.f32(160_000),
+};
+
+/** Tables of n-grams of up to three tokens, half of whose heads take two. The multipliers overflow 64 bits. */
+export function ngrams(layers, { heads = 4, rowsPerHead = 101 } = {}) {
+  const sizes = Array.from({ length: heads * layers.length }, (_, head) => rowsPerHead + 2 * head);
+  const multipliers = Array.from(
+    { length: 3 * layers.length },
+    (_, at) => 2n ** 61n + 76_632_096_046_245n * BigInt(at + 1),
+  );
+  return {
+    embedding_length_per_layer_input: 32,
+    "ple.layers": layers,
+    "ple.ngram_size": 3,
+    "ple.heads_per_ngram": heads / 2,
+    "ple.layer_multipliers": meta.u64(multipliers),
+    "ple.head_offsets": meta.u64(sizes.map((_, head) => sum(sizes.slice(0, head)))),
+    "ple.head_vocab_sizes": meta.u64(sizes),
+  };
+}
+
 const windowHeads = { "attention.key_length_swa": HEAD, "attention.value_length_swa": HEAD };
 
 const PLAIN = `afmoe arctic bailingmoe bailingmoe2 deepseek deepseek2-ocr dots1 exaone-moe glm4moe gpt-oss
@@ -76,25 +117,21 @@ const PLAIN = `afmoe arctic bailingmoe bailingmoe2 deepseek deepseek2-ocr dots1 
 export const ARCHITECTURE_KEYS = {
   ...Object.fromEntries(PLAIN.split(/\s+/).map((name) => [name, {}])),
   bailingmoe3: { ...kimi, ...clamped },
+  beam: { ...alternating, expert_group_count: 4, expert_group_used_count: 2 },
+  clover_moe: deltaNet,
   cohere2moe: alternating,
   dbrx: { "attention.clamp_kqv": meta.f32(8) },
   deepseek2: latent,
   deepseek32: { ...latent, ...indexer },
-  deepseek4: {
-    ...indexer,
-    ...clamped,
-    expert_gating_func: 4,
-    hash_layer_count: 0,
-    "rope.dimension_count": HEAD / 2,
-    "attention.head_count_kv": 1,
-    "attention.q_lora_rank": 64,
-    "attention.output_group_count": 2,
-    "attention.output_lora_rank": 32,
-    "attention.compress_ratios": [0, 0, 4, 128],
-    "attention.compress_rope_freq_base": meta.f32(160_000),
-    "hyper_connection.count": 4,
-    "hyper_connection.sinkhorn_iterations": 2,
-    "hyper_connection.epsilon": meta.f32(1e-6),
+  deepseek4: { ...compressed, "attention.compress_ratios": [0, 0, 4, 128] },
+  deepseek41: {
+    ...compressed,
+    ...ngrams([0, 2]),
+    "attention.compress_ratios": [0, 2, 1, 1],
+    "attention.kv_source_layers": [1, 2],
+    "attention.indexer.source_layers": [1, 2, 3],
+    "engram.pad_token_id": 2,
+    "engram.token_map": meta.i32(Array.from({ length: VOCABULARY }, (_, token) => token % 61)),
   },
   "ernie4_5-moe": { interleave_moe_layer_step: 1 },
   dots3note: {
@@ -109,13 +146,33 @@ export const ARCHITECTURE_KEYS = {
     "attention.value_length_mla_swa": 64,
     "rope.freq_base_swa": meta.f32(10_000),
   },
+  flint: { ...alternating, "attention.rope_pattern": [1, 0, 1, 0] },
   gemma4: { ...alternating, ...windowHeads, embedding_length_per_layer_input: 0 },
   "glm-dsa": { ...latent, ...indexer },
+  "glm5-next": {
+    ...kimi,
+    ...indexer,
+    ...clamped,
+    ...hyperConnections,
+    "attention.key_length": 64,
+    "rope.dimension_count": 0,
+    "attention.indexer.kpool": 4,
+    "attention.indexer.kpool_select_tail": meta.bool(true),
+  },
   granite_swa: alternating,
   granitehybrid: { ...stateSpace, ...someRecurrent },
   grok: { embedding_scale: meta.f32(1) },
   grovemoe: { expert_chunk_feed_forward_length: 32, expert_group_scale: meta.f32(0.5), experts_per_group: 2 },
+  hy_v4: {
+    ...latent,
+    ...indexer,
+    ...clamped,
+    ...hyperConnections,
+    "hyper_connection.magnitude": meta.f32(2),
+    "attention.indexer.types": [1, 0, 1, 0],
+  },
   jamba: { ...stateSpace, ...someRecurrent, "ssm.state_size": 16 },
+  "k2-horizon": { "attention.value_expert_count": 4, "attention.value_expert_used_count": 2 },
   "kimi-k3": {
     ...kimi,
     expert_latent_length: 64,
@@ -124,8 +181,23 @@ export const ARCHITECTURE_KEYS = {
     "activation.situ_linear_beta": meta.f32(25),
   },
   "kimi-linear": kimi,
+  kolibri1: alternating,
   lfm2moe: { ...someRecurrent, "attention.sliding_window": undefined, "shortconv.l_cache": 3 },
+  "maion-coder": { ...alternating, moe_latent_size: 64 },
+  maple: { ...alternating, ...clamped },
   mellum: alternating,
+  metis16: {
+    ...stateSpace,
+    ...someRecurrent,
+    moe_latent_size: 64,
+    "ssm.norm_epsilon": meta.f32(1e-5),
+    "hyper_connection.count": 4,
+    "metis.pass_count": 2,
+    "metis.memory_length": 64,
+    "metis.route_length": 32,
+    "metis.continuation_logit_limit": meta.f32(4),
+    "attention.pass_lora_rank": 8,
+  },
   mimo2: alternating,
   "minimax-01": { full_attention_interval: 2, residual_scale: meta.f32(1.5) },
   "minimax-m3": {
@@ -134,7 +206,21 @@ export const ARCHITECTURE_KEYS = {
     "attention.indexer.block_size": 4,
     "attention.indexer.local_blocks": 1,
   },
+  "mistral-large4": {
+    ...latent,
+    ...indexer,
+    "attention.rope_pattern": [1, 1, 0, 0],
+    "attention.indexer.types": [1, 0, 1, 1],
+    "attention.kv_source_map": [0, 1, 2, 2],
+  },
   mistral4: latent,
+  "muse-spark": {
+    ...alternating,
+    moe_latent_size: 64,
+    post_norm_epsilon: meta.f32(1e-5),
+    "rope.freq_base_swa": meta.f32(10_000),
+    final_logit_softcapping: meta.f32(30),
+  },
   nemotron_h_moe: {
     ...stateSpace,
     moe_latent_size: 64,
@@ -148,6 +234,9 @@ export const ARCHITECTURE_KEYS = {
   qwen4exp: {
     ...deltaNet,
     ...indexer,
+    ...ngrams([0]),
+    "ple.conv_kernel": 4,
+    "ple.eos_token_id": NGRAM_END,
     "attention.compress_ratios": [4, 4, 4, 4],
     "hyper_connection.count": 4,
     "hyper_connection.low_rank": 8,
