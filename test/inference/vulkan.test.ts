@@ -38,3 +38,23 @@ test("on Vulkan, resident, streamed and remote experts agree with stock llama.cp
     });
   }
 });
+
+test("on Vulkan, a prompt agrees with stock in one bank, over several, in waves, and on a worker", {
+  timeout: 600_000,
+}, async ({ skip }) => {
+  skip(!hasVulkan, "needs a Vulkan driver, and a build with TITAN_GPU=vulkan");
+  const path = await generatedModel("olmoe", { layers: 2, experts: 48, denseType: "q8_0" });
+  const tokens = variedTokens(45, 320);
+  const common = { backend: "auto", maxOutputs: tokens.length, ctx: 256, threads: 1 };
+  const logitsOf = (options) =>
+    withLoaded(path, { ...common, ...options }, async (model) => {
+      await model.settle();
+      return allLogits(model, tokens, tokens.length);
+    });
+  const stock = await logitsOf({ stock: true });
+  const remote = { connected: workers(), workerMemory: share(0.25) };
+  const overBanks = { memory: share(1), recordedGuesses: 1 };
+  for (const options of [await allInSlots(path), overBanks, { memory: share(0.25) }, remote]) {
+    expect(meanKl(stock, await logitsOf(options), tokens.length)).toBeLessThan(MAX_KL);
+  }
+});

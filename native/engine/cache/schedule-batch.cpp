@@ -1,6 +1,7 @@
 // The life of one batch in a Schedule: lease, issue, release.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "cache/schedule.h"
@@ -15,6 +16,21 @@ constexpr int kAllLayers = std::numeric_limits<int>::max();
 
 /// How many slots a prompt may take from warm experts: enough to read one wave while another computes.
 size_t prefillWindow(int slots) { return std::clamp(slots / 16, 2, 16); }
+
+/// Each pair as its expert and its index. A prompt's many pairs are counted into place, since a GPU waits meanwhile.
+void sortByExpert(std::span<const Pair> pairs, std::span<uint64_t> sorted) {
+  constexpr size_t kManyPairs = 256;
+  auto entry = [&](size_t p) { return uint64_t(pairs[p].expert) << 32 | p; };
+  size_t highest = pairs.size() < kManyPairs ? pairs.size() : std::ranges::max(pairs, {}, &Pair::expert).expert;
+  if (highest >= pairs.size()) {
+    for (size_t p = 0; p < pairs.size(); p++) sorted[p] = entry(p);
+    return void(std::ranges::sort(sorted));
+  }
+  std::vector<int> next(highest + 1);
+  for (const Pair& pair : pairs) next[pair.expert]++;
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
+  for (size_t p = 0; p < pairs.size(); p++) sorted[next[pairs[p].expert]++] = entry(p);
+}
 
 }  // namespace
 
@@ -32,8 +48,7 @@ void Schedule::begin(int layer, Phase phase, std::span<const Pair> pairs, const 
 
 void Schedule::groupByExpert(int layer, std::span<const Pair> pairs) {
   sortedPairs_.resize(pairs.size()), pairOrder_.resize(pairs.size());
-  for (size_t p = 0; p < pairs.size(); p++) sortedPairs_[p] = uint64_t(pairs[p].expert) << 32 | p;
-  std::ranges::sort(sortedPairs_);
+  sortByExpert(pairs, sortedPairs_);
   spareNeeds_.clear();
   auto expertAt = [&](size_t at) { return uint32_t(sortedPairs_[at] >> 32); };
   // The highest id is the one that may be out of range.

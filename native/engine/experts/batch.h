@@ -33,8 +33,8 @@ struct Batch {
   const GpuRows* gpu = nullptr;
 };
 
-/// A resident expert, and the indexes of all its pairs in the batch. They stay together because some CPU kernels
-/// choose their method, and so their low bits, by an expert's number of rows.
+/// A resident expert, and the indexes of all its pairs in the batch. Those of a usual step stay together, because some
+/// CPU kernels choose their method, and so their low bits, by an expert's number of rows.
 struct Task {
   Arena::Place place;
   std::span<const int> pairs;

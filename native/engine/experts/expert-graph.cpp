@@ -13,7 +13,7 @@ namespace {
 /// Vulkan drivers may want a tensor to start at a multiple of 256 bytes.
 constexpr size_t kIndexAlignment = 256 / sizeof(int32_t);
 /// Those that a segment has besides its program's.
-constexpr size_t kMaxOwnTensors = 16;
+constexpr size_t kMaxOwnTensors = 20;
 constexpr size_t kMaxCachedGraphs = 128;
 constexpr int kMaxCachedPairs = 128;
 
@@ -34,13 +34,14 @@ ggml_tensor* ExpertGraph::addOnGpu(const GraphShape& shape, const Segment& segme
   ggml_context* ctx = context_.get();
   const auto& [input, weights, output] = shape.gpu;
   ggml_tensor* rows = alias(input, width);
-  if (input.rows > 1 || segment.rows > 1) {
-    rows = ggml_reshape_3d(ctx, ggml_get_rows(ctx, rows, indexes(at.rows, segment.rows)), width, 1, segment.rows);
+  if (!shape.inPlace && (input.rows > 1 || segment.inputs > 1)) {
+    rows = ggml_get_rows(ctx, rows, indexes(at.rows, segment.inputs));
   }
+  rows = ggml_reshape_3d(ctx, rows, width, segment.inputs / segment.rows, segment.rows);
   ggml_tensor* slots = indexes(at.slots, segment.pairs / segment.rows, segment.rows);
   ggml_tensor* results = buildProgram(ctx, shape.program, segment.bank->tensors(), rows, slots);
   if (shape.inPlace) {
-    results = ggml_mul(ctx, results, alias(weights, 1));
+    results = ggml_mul(ctx, results, ggml_reshape_3d(ctx, alias(weights, 1), 1, results->ne[1], segment.rows));
     results->buffer = output.buffer, results->data = output.data;
     return results;
   }
@@ -63,7 +64,7 @@ void ExpertGraph::build(const GraphShape& shape, int64_t width) {
   auto take = [&](int indexes) { return std::exchange(count, count + alignUp(indexes, kIndexAlignment)); };
   ports.clear();
   for (const Segment& segment : shape.segments) {
-    ports.push_back({take(segment.pairs), take(segment.pairs), take(segment.rows), nullptr, nullptr});
+    ports.push_back({take(segment.pairs), take(segment.pairs), take(segment.inputs), nullptr, nullptr});
   }
   control = ggml_new_tensor_1d(ctx, GGML_TYPE_I32, int64_t(count));
   ggml_set_input(control);
@@ -75,7 +76,7 @@ void ExpertGraph::build(const GraphShape& shape, int64_t width) {
       ggml_build_forward_expand(graph, addOnGpu(shape, segment, at, width));
       continue;
     }
-    at.input = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, width, 1, segment.rows);
+    at.input = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, width, segment.inputs / segment.rows, segment.rows);
     at.output = buildProgram(ctx, shape.program, segment.bank->tensors(), at.input,
                              indexes(at.slots, segment.pairs / segment.rows, segment.rows));
     ggml_set_input(at.input), ggml_set_output(at.output);

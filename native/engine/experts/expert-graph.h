@@ -7,11 +7,13 @@
 
 namespace titan {
 
-/// The pairs of one bank within one graph: one row with its distinct experts, or else a row for each pair. No other
-/// shape is safe: Metal has batch kernels only for some k, and gives wrong rows if a slot repeats within a row.
+/// The pairs of one bank within one graph, as a table of slots for `mul_mat_id` with `pairs / rows` columns. ggml
+/// allows no slot twice in a row of it.
 struct Segment {
   const Bank* bank;
   int pairs, rows;
+  /// The rows of input: one for each row of the table, or one for each pair.
+  int inputs;
 
   bool operator==(const Segment&) const = default;
 };
@@ -22,7 +24,7 @@ struct GraphShape {
   /// Empty if the rows come from the host.
   GpuRows gpu;
   Program program;
-  /// One token, whose pairs are all here and in order. It needs no gathering or scattering on a GPU.
+  /// A block whose pairs are all in one segment, a token to a row. It needs no gathering or scattering on a GPU.
   bool inPlace = false;
 
   bool operator==(const GraphShape&) const = default;
@@ -32,7 +34,7 @@ struct GraphShape {
 class ExpertGraph {
  public:
   /// Where one segment's numbers start in `control`: for each pair its slot and its place in the batch, and for each of
-  /// the segment's rows its place in the input. The last two are read only if the rows are on a GPU.
+  /// the segment's inputs its row in the batch. The last two are read only if the rows are on a GPU.
   struct Ports {
     size_t slots, places, rows;
     /// Only for rows from the host.

@@ -28,7 +28,7 @@ ExpertNode::ExpertNode(std::vector<Layer> layers, std::unique_ptr<ExpertSource> 
                 [&](const Layer& layer, int expert) {
                   return source_->has(layer.index, expert) ? source_->readCount(layer) : 0;
                 }),
-      kernel_(device, table_.layers(), threads, options.repack),
+      kernel_(device, table_.layers(), threads, options.repack, options.servesAll),
       arena_(kernel_.device(), schedule_.plan(), options.repack && !schedule_.streams()),
       loader_(table_, schedule_, arena_, *source_, std::clamp(options.readers, 1, kMaxReaders)) {}
 

@@ -14,17 +14,22 @@ class Kernel {
  public:
   /// Falls back to the CPU if `preferred` lacks a kernel that one of the layers needs.
   /// With `tiled`, a CPU may multiply an expert's rows in tiles, which can change low bits.
-  Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, const CpuThreads& threads, bool tiled);
+  /// With `gpuRows`, batches may come with their rows on the GPU, which then gets scratch memory for larger graphs.
+  Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, const CpuThreads& threads, bool tiled,
+         bool gpuRows = false);
 
   ggml_backend_dev_t device() const { return ggml_backend_get_device(backend_.get()); }
 
-  /// Reorders `tasks`. When it returns, the device has finished with their slots.
-  void run(const Layer& layer, const Batch& batch, std::span<Task> tasks);
+  /// When it returns, the device has finished with the tasks' slots.
+  void run(const Layer& layer, const Batch& batch, std::span<const Task> tasks);
 
  private:
   void runGraph(const Layer& layer, const Batch& batch, std::span<const Task> tasks);
   /// Sets `shape_`, `order_` and `slots_`.
   void describe(const Layer& layer, const Batch& batch, std::span<const Task> tasks);
+  bool describeInPlace(const Batch& batch, std::span<const Task> tasks);
+  /// The tasks are all of one bank.
+  void addSegment(const Batch& batch, std::span<const Task> tasks);
   void sendIndexes(const ExpertGraph& graph, const Batch& batch);
   void upload(ggml_tensor* tensor, const void* data);
   void download(const ggml_tensor* tensor, void* data);
@@ -32,6 +37,9 @@ class Kernel {
   ggml_backend_ptr backend_;
   GraphCache graphs_;
   HostBuffer indexes_, inputs_, outputs_;
+  /// The most pairs of a graph whose rows are on the GPU.
+  int gpuPairs_;
+  std::vector<Task> sorted_;
   GraphShape shape_;
   /// For each pair of the graph, its place in the batch and its slot.
   std::vector<int32_t> order_, slots_;
