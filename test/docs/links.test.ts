@@ -5,6 +5,10 @@ import { packageRoot } from "../../core/paths.js";
 
 const MANUAL = readdirSync(join(packageRoot, "docs")).filter((name) => name.endsWith(".md"));
 const PAGES = ["README.md", "benchmarks/README.md", ...MANUAL.map((name) => `docs/${name}`)];
+const { include } = JSON.parse(readFileSync(join(packageRoot, "tsconfig.json"), "utf8"));
+const FILES = [...include, "benchmarks", "test"].flatMap((folder) =>
+  readdirSync(join(packageRoot, folder), { recursive: true }).map((file) => join(folder, file)),
+);
 
 const proseOf = (path) => readFileSync(join(packageRoot, path), "utf8").replace(/^```[\s\S]*?^```/gm, "");
 const linksOf = (page) => [...proseOf(page).matchAll(/\]\((?!https?:)([^)]+)\)/g)].map(([, link]) => link);
@@ -31,4 +35,9 @@ test.each(PAGES)("every link of %s leads to a file and a heading", (page) => {
 test("the README links to every page of the manual", () => {
   const linked = linksOf("README.md");
   expect(MANUAL.filter((name) => !linked.includes(`docs/${name}`))).toEqual([]);
+});
+
+test.each(PAGES)("every source file that %s names exists", (page) => {
+  const named = [...proseOf(page).matchAll(/`([\w./-]+\.(?:ts|cpp|h|proto))`/g)].map(([, path]) => path);
+  expect(named.filter((path) => !FILES.some((file) => `/${file}`.endsWith(`/${path}`)))).toEqual([]);
 });
