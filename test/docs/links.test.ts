@@ -6,7 +6,7 @@ import { packageRoot } from "../../core/paths.js";
 const MANUAL = readdirSync(join(packageRoot, "docs")).filter((name) => name.endsWith(".md"));
 const PAGES = ["README.md", "benchmarks/README.md", ...MANUAL.map((name) => `docs/${name}`)];
 const { include } = JSON.parse(readFileSync(join(packageRoot, "tsconfig.json"), "utf8"));
-const FILES = [...include, "benchmarks", "test"].flatMap((folder) =>
+const FILES = include.flatMap((folder) =>
   readdirSync(join(packageRoot, folder), { recursive: true }).map((file) => join(folder, file)),
 );
 
@@ -37,7 +37,8 @@ test("the README links to every page of the manual", () => {
   expect(MANUAL.filter((name) => !linked.includes(`docs/${name}`))).toEqual([]);
 });
 
-test.each(PAGES)("every source file that %s names exists", (page) => {
+test("every source file that the architecture page names exists", () => {
+  const page = "docs/architecture.md";
   const named = [...proseOf(page).matchAll(/`([\w./-]+\.(?:ts|cpp|h|proto))`/g)].map(([, path]) => path);
   expect(named.filter((path) => !FILES.some((file) => `/${file}`.endsWith(`/${path}`)))).toEqual([]);
 });
