@@ -1,7 +1,9 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { type LoadOptions, lossNotice } from "../coordinator/inference/options.js";
+import { DEFAULT_PROMPT_CACHE_BYTES } from "../coordinator/inference/reuse/plan.js";
 import { log } from "../core/log.js";
-import { ENGINE } from "../library/options.js";
+import { formatBytes } from "../core/units.js";
+import { ENGINE, TABLES } from "../library/options.js";
 import { PREDICTORS } from "../native/engine.js";
 import { POLICIES } from "../native/expert-cache.js";
 import { addClusterFlags } from "./cluster-flags.js";
@@ -44,4 +46,11 @@ export function addEngineFlags(command: Command): Command {
     )
     .option("--stock", "run plain llama.cpp on this machine, as the reference")
     .option("-y, --yes", "download a large model without asking");
+}
+
+/** For the commands that hold conversations. They pass `conversations` too. */
+export function addPromptCacheFlag(command: Command): Command {
+  const help = "what each node may keep of conversations on its disk, or off";
+  const option = new Option("--prompt-cache <size>", help).argParser(TABLES.loadModel.promptCache);
+  return command.addOption(option.default(DEFAULT_PROMPT_CACHE_BYTES, formatBytes(DEFAULT_PROMPT_CACHE_BYTES)));
 }

@@ -3,7 +3,7 @@ import { TitanError } from "../core/errors.js";
 
 /** What needs the model's files or the workers, and so runs on `coordinator.host`. The rest uses ssh or small files. */
 const LONG = ["run", "serve", "pull", "import", "deploy", "bench", "gate", "collect", "quality", "quantize", "tune"];
-const SHORT = ["chat", "models", "plan", "status", "drain"];
+const SHORT = ["chat", "models", "prompt-cache", "plan", "status", "drain"];
 
 /** Ends the parse of a command that has run elsewhere. */
 export class RanRemotely extends Error {}

@@ -6,14 +6,14 @@ import { dirname } from "node:path";
 export async function writeAtomically(
   path: string,
   write: (file: FileHandle) => Promise<void>,
-  options: { mode?: number } = {},
+  options: { mode?: number; sync?: boolean } = {},
 ): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
   const temporary = `${path}.${process.pid}-${randomBytes(4).toString("hex")}.tmp`;
   const file = await open(temporary, "wx", options.mode);
   try {
     await write(file);
-    await file.sync();
+    if (options.sync !== false) await file.sync();
     await rename(temporary, path);
   } catch (error) {
     await rm(temporary, { force: true });

@@ -27,6 +27,11 @@ const PURGE_STORES = `[ ! -f "$root/stores" ] || while IFS= read -r line; do
       name=\${receipt##*/.}; [ ! -f "$receipt" ] || rm -f "$store/whole-models/\${name%.json}" "$receipt"
     done
     rm -f "$store"/whole-models/.*.${HEX.repeat(16)}.partial
+    for model in "$store"/prompt-cache/*@*; do
+      rm -f "$model"/${HEX.repeat(32)}/${HEX.repeat(32)}.[0-9]*-[0-9]*
+      rmdir "$model"/${HEX.repeat(32)} "$model" 2>/dev/null || :
+    done
+    rmdir "$store/prompt-cache" 2>/dev/null || :
     rmdir "$store/objects" "$store/incoming" "$store/pins" "$store/whole-models" 2>/dev/null || :
     rm -f "$store/titan-store.json"
     [ "\${line%% *}" = found ] || rmdir "$store" 2>/dev/null || :

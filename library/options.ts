@@ -11,7 +11,7 @@ import { messageOf, TitanError } from "../core/errors.js";
 import { nearest } from "../core/nearest.js";
 import { expandHome } from "../core/paths.js";
 import type { OnProgress } from "../core/progress.js";
-import { parseBudget } from "../core/units.js";
+import { parseBudget, parseSize } from "../core/units.js";
 import { isMapping } from "../core/yaml-schema.js";
 import { MAX_REPEATS, MAX_SEED } from "../lab/bench/bench-file.js";
 import { MAX_OUTPUT_TOKENS, MAX_PROMPTS } from "../lab/common/workload-schema.js";
@@ -64,6 +64,10 @@ function parseSpeculate(text: string): LoadOptions["speculate"] {
   const mode = (["off", "ngram", "auto"] as const).find((known) => known === text.trim().toLowerCase());
   if (mode || /\.gguf$/i.test(text) || existsSync(expandHome(text))) return mode ?? { file: text };
   throw new InvalidArgumentError("Choose off, ngram or auto, or name a draft model's GGUF file on this machine.");
+}
+
+function parsePromptCache(text: string): number {
+  return /^\s*(off|0)\s*$/i.test(text) ? 0 : parseSize(text);
 }
 
 function parseSwitch(text: string): boolean {
@@ -119,7 +123,13 @@ const concurrency = integerIn(1, 256);
 
 /** The options of each function. The commands' flags take their parsers from here. */
 export const TABLES = {
-  loadModel: { ...CLUSTER, ...DOWNLOAD, ...ENGINE, parallel: integerIn(1, 64) } satisfies TableFor<Public.ModelOptions>,
+  loadModel: {
+    ...CLUSTER,
+    ...DOWNLOAD,
+    ...ENGINE,
+    parallel: integerIn(1, 64),
+    promptCache: flagValue(parsePromptCache),
+  } satisfies TableFor<Public.ModelOptions>,
   generate: {
     prompt: anyText,
     messages: z.array(message, MESSAGES_HINT),

@@ -52,6 +52,8 @@ export type EngineOptions = Optional<{
 export interface ModelOptions extends ClusterOptions, DownloadOptions, EngineOptions {
   /** The answers to compute at once, 4 by default. They share `ctx`, and further ones wait. */
   parallel?: number | undefined;
+  /** What each node may keep of conversations on its disk, such as `"10GB"`. It is `"off"` by default. */
+  promptCache?: string | undefined;
 }
 
 export interface Message {

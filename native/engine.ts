@@ -2,6 +2,7 @@ import type { BackendChoice } from "./addon.js";
 import type { Samples, Sampling, Vocabulary } from "./chat.js";
 import type { CacheOptions, ExpertCache, LayerShape } from "./expert-cache.js";
 import type { Frame, Step } from "./frames.js";
+import type { KvCache } from "./kv-cache.js";
 import type { RoutingMethods, RoutingOptions } from "./routing.js";
 import type { Cuts, StageInput, StageRange, StoredModel } from "./stage.js";
 
@@ -46,6 +47,8 @@ export interface ContextOptions {
   maxOutputs: number;
   sequences: number;
   threads: number;
+  /** The slots for checkpoints. */
+  checkpoints?: number | undefined;
 }
 
 export interface EngineOptions extends ModelOptions {
@@ -110,8 +113,8 @@ export interface MemoryUse {
 export interface Probe extends Vocabulary {
   /** Whether a sequence can forget its last tokens and keep the others. A recurrent state cannot. */
   rollsBack(): boolean;
-  /** Whether some layers attend only to the latest tokens. */
-  slidesWindow(): boolean;
+  /** If some layers attend only to the latest tokens, how many those are. Else 0. */
+  windowTokens(): number;
   /** What llama.cpp would allocate. */
   predictMemory(context: ContextOptions): Promise<MemoryUse>;
   /** The probe must be on the CPU. */
@@ -129,14 +132,10 @@ export interface Carrier {
  * The coordinator's model. Calls that return a promise run in order on one native thread.
  * The cache's and the cluster's methods need at least one sharded layer.
  */
-export interface Engine extends Vocabulary, ExpertCache, RoutingMethods {
+export interface Engine extends Vocabulary, KvCache, ExpertCache, RoutingMethods {
   load(options: EngineOptions): Promise<void>;
-  /** If it fails, its sequences are rolled back to where they were. */
+  /** If it fails, its sequences are rolled back. With checkpoints, the caller must do that. */
   step(entries: StepEntry[], wantLogits: boolean, stage?: StageInput): Promise<StepResult>;
-  /** Forgets a sequence from `position` on, and returns its length: 0 if a recurrent model had to forget it all. */
-  rollback(sequence: number, position: number): Promise<number>;
-  /** Makes `to` the first `length` tokens of `from`, sharing their memory. Returns its length, as `rollback` does. */
-  copy(from: number, to: number, length: number): Promise<number>;
   setSampler(sequence: number, sampling: Sampling, history: number[]): Promise<void>;
   /** Fails the load or the step that is under way. */
   cancel(): void;

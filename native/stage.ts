@@ -35,13 +35,6 @@ export type StepFlags = Pick<StageInput, "compact" | "alone"> & {
   ngramRows?: StageInput["tables"][number];
 };
 
-/** Makes `sequence` the first `length` tokens of `source`, which is itself for a rollback. */
-export interface SequenceChange {
-  sequence: number;
-  source: number;
-  length: number;
-}
-
 export interface Cuts {
   /** The blocks before which a stage may end. The count of blocks itself is the cut before the head. */
   allowed: number[];
@@ -49,15 +42,4 @@ export interface Cuts {
   refusal?: string;
   /** Whether llama.cpp splits a batch of several sequences, as it does for recurrent layers. */
   splitsSequences: boolean;
-}
-
-/** Resolves to the sequence's new length. Changes and steps take effect in the order of the calls. */
-export async function applyChange(
-  engine: {
-    rollback(sequence: number, position: number): Promise<number>;
-    copy(from: number, to: number, length: number): Promise<number>;
-  },
-  { sequence, source, length }: SequenceChange,
-): Promise<number> {
-  return source === sequence ? engine.rollback(sequence, length) : engine.copy(source, sequence, length);
 }

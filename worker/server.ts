@@ -13,7 +13,7 @@ import { loadIdentity } from "./identity.js";
 import { type Listening, listen } from "./listen.js";
 import { nodeService } from "./node-service.js";
 import { ExpertStore } from "./store/expert-store.js";
-import { storeService } from "./store/store-service.js";
+import { openDisk, storeService } from "./store/store-service.js";
 
 export interface RunningWorker extends Listening {
   context: WorkerContext;
@@ -33,9 +33,15 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
   };
   const server = createServer();
   const listening: Listening = { host: "", port: 0 };
-  const experts = expertService({ ...context, clock: systemClock, native: addon() });
+  const disk = openDisk(context);
+  const experts = expertService({
+    ...context,
+    clock: systemClock,
+    native: addon(),
+    openPromptDisk: (...limits) => disk.space.promptFolder(...limits),
+  });
   const node = nodeService(context, listening, experts.activity);
-  const store = storeService(context);
+  const store = storeService(disk);
   server.addService(ExpertService.service, experts.handlers);
   server.addService(NodeService.service, node);
   server.addService(StoreService.service, store);

@@ -5,7 +5,7 @@ import { Conversation } from "../../coordinator/scheduling/conversation.js";
 import { runRecord } from "../../coordinator/scheduling/run-record.js";
 import { TitanError, toTitanError, withHint } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
+import { addEngineFlags, addPromptCacheFlag, type EngineFlags } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { withModel } from "../open-model.js";
@@ -72,13 +72,13 @@ export function register(program: Command): void {
     .description("hold a conversation, a line for each turn")
     .argument("<model>", MODEL_HELP)
     .option("--json", "print each answer as one line of JSON, as `run --json` has it");
-  addEngineFlags(addSamplingFlags(command))
+  addEngineFlags(addPromptCacheFlag(addSamplingFlags(command)))
     .addHelpText(
       "after",
       '\nExample:\n  titan chat ibm-granite/granite-3.1-1b-a400m-instruct --system "Answer briefly."',
     )
     .action((spec: string, flags: Flags) => {
       const signal = interruptSignal();
-      return withModel(spec, { ...flags, signal }, (model) => converse(model, flags, signal));
+      return withModel(spec, { ...flags, conversations: true, signal }, (model) => converse(model, flags, signal));
     });
 }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { surveyOwnCaches } from "../../coordinator/cluster/prompt-caches.js";
 import { down } from "../../deploy/down.js";
 import { selectHosts } from "../../deploy/hosts.js";
 import { errorJson, reportFailures } from "../host-report.js";
@@ -8,6 +9,7 @@ import { addSshFlags, openDialog, type SshFlags } from "../ssh-flags.js";
 async function run(flags: SshFlags & { purge?: boolean }): Promise<void> {
   const { hosts } = await selectHosts(flags.cluster, flags.nodes);
   const outcomes = await down(hosts, openDialog(flags), flags.purge ?? false);
+  if (flags.purge && !flags.nodes) await surveyOwnCaches(true);
   const nodes = outcomes.map(({ name, value = "failed", error }) => ({ name, result: value, error: errorJson(error) }));
   const rows = nodes.map(({ name, result }) => [name, result]);
   if (flags.json) printJson({ nodes });
@@ -18,7 +20,7 @@ async function run(flags: SshFlags & { purge?: boolean }): Promise<void> {
 export function register(program: Command): void {
   addSshFlags(program.command("down"))
     .description("stop the workers, so that they also stay off after a reboot")
-    .option("--purge", "also remove what Titan put there: its program, keys, logs and experts")
+    .option("--purge", "also remove what Titan put there: its program, keys, logs, experts and conversations")
     .addHelpText("after", "\nExamples:\n  titan down\n  titan down --nodes mini --purge")
     .action(run);
 }

@@ -14,7 +14,7 @@ import { TABLES } from "../../library/options.js";
 import { commaList, flagValue, integerIn } from "../../library/parsers.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { joinHostPort } from "../../proto/host-port.js";
-import { addEngineFlags, type EngineFlags } from "../engine-flags.js";
+import { addEngineFlags, addPromptCacheFlag, type EngineFlags } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
 import { MODEL_HELP } from "../model-argument.js";
 import { withModel } from "../open-model.js";
@@ -67,19 +67,25 @@ async function serve(spec: string, flags: Flags): Promise<void> {
     ctx: flags.ctx ?? defaultContext(layout),
   });
   try {
-    await withModel(spec, { ...engineFlags, sequences: flags.parallel, signal, sizeContext }, async (model) => {
-      const service = await Service.start(model, { spec, alias, queue, template });
-      const [name] = service.names;
-      server.serve(service);
-      const ready = { url, host, port: server.port, model: name, pid: process.pid };
-      process.stdout.write(flags.json ? `${JSON.stringify(ready)}\n` : `listening on ${url}\n`);
-      const { contextTokens } = model.plan.context;
-      log.info(
-        printable(`serving "${name}" with ${contextTokens} tokens of context: API at ${url}/v1, dashboard at ${url}/`),
-      );
-      if (!signal.aborted) await once(signal, "abort");
-      await server.drain(flags.drain ?? parseDuration(DEFAULT_DRAIN));
-    });
+    await withModel(
+      spec,
+      { ...engineFlags, sequences: flags.parallel, conversations: true, signal, sizeContext },
+      async (model) => {
+        const service = await Service.start(model, { spec, alias, queue, template });
+        const [name] = service.names;
+        server.serve(service);
+        const ready = { url, host, port: server.port, model: name, pid: process.pid };
+        process.stdout.write(flags.json ? `${JSON.stringify(ready)}\n` : `listening on ${url}\n`);
+        const { contextTokens } = model.plan.context;
+        log.info(
+          printable(
+            `serving "${name}" with ${contextTokens} tokens of context: API at ${url}/v1, dashboard at ${url}/`,
+          ),
+        );
+        if (!signal.aborted) await once(signal, "abort");
+        await server.drain(flags.drain ?? parseDuration(DEFAULT_DRAIN));
+      },
+    );
   } finally {
     await server.close();
   }
@@ -105,7 +111,7 @@ export function register(program: Command): void {
       flagValue(parseDuration),
     )
     .option("--json", "print one line of JSON once it is ready");
-  addEngineFlags(command)
+  addEngineFlags(addPromptCacheFlag(command))
     .addHelpText("after", "\nExample:\n  titan serve ibm-granite/granite-3.1-1b-a400m-instruct --port 8080")
     .action(serve);
 }

@@ -36,7 +36,7 @@ export interface AnswerContext {
 export async function answer(context: AnswerContext, prepared: Prepared, options: AnswerOptions): Promise<Answer> {
   const { vocabulary, scheduler, label, signal } = context;
   const { maxTokens, ignoreEnd, stops = [], onDelta } = options;
-  const { tokens: prompt, constraint, syntax, spellings } = prepared;
+  const { tokens: prompt, marks, constraint, syntax, spellings } = prepared;
   const odds: TokenOdds[][] = [];
   const report = onDelta && ((delta: Delta): void => onDelta(delta, odds.splice(0)));
   const parser = syntax && vocabulary.answerParser(syntax);
@@ -58,7 +58,7 @@ export async function answer(context: AnswerContext, prepared: Prepared, options
   };
   try {
     const sampling = { ...options.sampling, constraint };
-    const result = await scheduler.submit({ prompt, maxTokens, sampling, ignoreEnd, label, signal, onToken });
+    const result = await scheduler.submit({ prompt, marks, maxTokens, sampling, ignoreEnd, label, signal, onToken });
     take(stream.end());
     const written = stream.stopped ? Buffer.concat(pieces).toString() : "";
     const stop = stops.find((candidate) => candidate && written.startsWith(candidate, text.length));

@@ -27,7 +27,7 @@ export async function deployNode(
   { share, arenaBytes, stage }: { share: Share; arenaBytes: number; stage: BlockRange | undefined },
   sync: SyncOptions,
 ): Promise<Open> {
-  const { layout, options, stages } = plan;
+  const { layout, options, stages, reuse } = plan;
   const shapes = new Map(layout.layers.map((layer) => [layer.index, layer]));
   const dense = stage && stages?.outline.denseTensors(stage).flatMap(tensorPieces);
   await syncShare(worker, layout, share, { ...sync, dense });
@@ -42,5 +42,6 @@ export async function deployNode(
     budgetBytes: arenaBytes + (described?.fixedBytes ?? 0),
     cache: { ...cacheSettings(options), repack: options.wire !== "exact" },
     stage: described,
+    promptCache: stage && reuse.promptCache && { ...reuse.promptCache, diskLimitBytes: worker.config?.diskBytes ?? 0 },
   };
 }

@@ -1,7 +1,10 @@
 import { type Clock, systemClock } from "../../core/clock.js";
+import { titanHome } from "../../core/paths.js";
 import type { BlockRange } from "../../models/outline.js";
 import { addon, type BackendChoice, type Device } from "../../native/addon.js";
 import type { Carrier, Engine } from "../../native/engine.js";
+import { type PromptDisk, PromptFolder } from "../../native/prompt-folder.js";
+import { SegmentStore } from "../../native/segment-store.js";
 import type { StageInput } from "../../native/stage.js";
 import { deployNode } from "./deploy-node.js";
 import type { LoadPlan } from "./load-plan.js";
@@ -23,6 +26,7 @@ export interface Environment {
   dial: typeof dialWorker;
   deploy: typeof deployNode;
   openTables(plan: LoadPlan): Tables;
+  openPromptDisk(limitBytes: number): PromptDisk;
 }
 
 export const REAL_ENVIRONMENT: Environment = {
@@ -32,4 +36,17 @@ export const REAL_ENVIRONMENT: Environment = {
   dial: dialWorker,
   deploy: deployNode,
   openTables: (plan) => new EmbeddingRows(plan),
+  openPromptDisk: (limitBytes) => new PromptFolder(titanHome(), async () => limitBytes),
 };
+
+/** The part of the prompt cache for some blocks that the coordinator computes, unless the cache is off. */
+export function openSegmentStore(
+  { reuse: { promptCache }, device }: LoadPlan,
+  environment: Environment,
+  engine: Engine,
+  { first, end }: BlockRange,
+): SegmentStore | undefined {
+  if (!promptCache) return undefined;
+  const scope = { folder: promptCache.folder, backend: device.backend, first, end };
+  return new SegmentStore(environment.openPromptDisk(promptCache.limitBytes), engine, scope);
+}

@@ -23,7 +23,8 @@ export interface StagePlan {
 }
 
 /** What stays the same for as long as a model is loaded. Who computes what is its `Topology`. */
-export interface LoadPlan extends Pick<ModelFacts, "layout" | "options" | "device" | "routing" | "speculation"> {
+export interface LoadPlan
+  extends Pick<ModelFacts, "layout" | "options" | "device" | "routing" | "speculation" | "reuse"> {
   /** Absent unless a worker runs a stage. */
   stages: StagePlan | undefined;
   /** The layers that go through the coordinator's dispatcher. */
@@ -76,7 +77,7 @@ function ownUse(layout: ModelLayout, use: MemoryUse, first: number): MemoryUse {
 
 /** Decides all of a load from the facts alone. Without `nodes` it is stock llama.cpp's, which has no placement. */
 export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadPlan; placement?: PlacedModel } {
-  const { layout, options, device, routing, speculation, staging } = model;
+  const { layout, options, device, routing, speculation, reuse, staging } = model;
   const placed = nodes && place(layout, nodes, options);
   const placement = placed && options.recordedGuesses ? allInCaches(layout, placed) : placed;
   const shardedLayers = placement ? shardedLayersOf(layout, placement) : [];
@@ -106,7 +107,18 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
   });
 
   const { context, engineContext } = chunkOf(admission.chunkTokens);
-  const fixed = { layout, options, device, routing, speculation, shardedLayers, engineContext, usesWorkers, admission };
+  const fixed = {
+    layout,
+    options,
+    device,
+    routing,
+    speculation,
+    reuse,
+    shardedLayers,
+    engineContext,
+    usesWorkers,
+    admission,
+  };
   const own = ranges.length > 1 ? ranges.at(-1) : undefined;
   if (!own || !staging) return { plan: { ...fixed, context, stages: undefined }, placement };
   const { outline, cuts } = staging;

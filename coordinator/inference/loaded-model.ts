@@ -2,14 +2,15 @@ import { toTitanError } from "../../core/errors.js";
 import type { Engine, StepEntry, StepResult } from "../../native/engine.js";
 import { filled, HotSetFile } from "../../native/hot-set.js";
 import { shrinkUnderPressure } from "../../native/memory-pressure.js";
-import { applyChange } from "../../native/stage.js";
+import type { SegmentStore } from "../../native/segment-store.js";
 import type { Cluster } from "../cluster/connect.js";
-import { type Environment, REAL_ENVIRONMENT } from "./environment.js";
+import { type Environment, openSegmentStore, REAL_ENVIRONMENT } from "./environment.js";
 import type { LoadPlan } from "./load-plan.js";
 import { Meter } from "./meter.js";
 import { engineOptions, normalizing } from "./model-file.js";
 import { heldByWorkers } from "./nodes.js";
 import { isAutoBudget } from "./options.js";
+import { PromptCache } from "./reuse/prompt-cache.js";
 import { CacheLost, type Executor, Sequences, type StepOptions } from "./sequences.js";
 import { DraftModel } from "./speculation/draft-model.js";
 import { NGRAM_DRAFTER } from "./speculation/drafter.js";
@@ -29,6 +30,8 @@ export class LoadedModel {
   readonly engine: Engine;
   readonly supervisor: Supervisor;
   readonly sequences: Sequences;
+  /** Absent where it is off. */
+  readonly promptCache: PromptCache | undefined;
   /** By a node's index. The coordinator and the workers that were left out have none. */
   readonly links: readonly (WorkerLink | undefined)[];
   /** One, or one for each stage, so that all nodes can work at once. Each step has sequences of its own. */
@@ -55,8 +58,12 @@ export class LoadedModel {
     this.engine = normalizing(layout, engine);
     this.supervisor = new Supervisor(plan, topology, cluster.workers, environment, this.engine);
     this.links = [...topology.nodes.keys()].map((id) => this.supervisor.links.get(id));
-    const executor = stages ? new Pipeline(this, stages, this.#meter) : this.#localExecutor();
-    this.sequences = new Sequences(executor, context.sequences);
+    const own = { first: stages?.own.first ?? 0, end: layout.blockCount + 1 };
+    const store = openSegmentStore(plan, environment, engine, own);
+    const executor = stages ? new Pipeline(this, stages, this.#meter, store) : this.#localExecutor(store);
+    this.sequences = new Sequences(executor, context.sequences, plan.reuse);
+    this.promptCache =
+      store && new PromptCache(this.sequences, store, plan.reuse, layout.kvBytesPerToken, environment.clock);
     this.maxStepsInFlight = stages ? topology.stages.length + Number(stages.own.end > stages.own.first) : 1;
   }
 
@@ -128,7 +135,7 @@ export class LoadedModel {
   }
 
   /** The whole KV cache is in this process, so no worker can take any of it away. */
-  #localExecutor(): Executor {
+  #localExecutor(store: SegmentStore | undefined): Executor {
     const { engine, plan } = this;
     const cancel = (): void => engine.cancel();
     const step = async (entries: StepEntry[], { logits = false, signal }: StepOptions): Promise<StepResult> => {
@@ -140,7 +147,14 @@ export class LoadedModel {
       this.#meter.addOwnBatch(entries, result);
       return result;
     };
-    return { step, change: (change) => applyChange(engine, change), condition: () => "sound", repair: async () => {} };
+    return {
+      step,
+      mixesSequences: true,
+      change: async (change) => engine.changeSequence(change),
+      callStores: (call) => (store as SegmentStore).call(call),
+      condition: () => "sound",
+      repair: async () => {},
+    };
   }
 
   /** Runs one batch through `sequences`, and accounts for it. */
@@ -167,7 +181,7 @@ export class LoadedModel {
     return Promise.all([own, ...this.links.slice(1).map((link) => link?.settle() ?? 0)]);
   }
 
-  /** Saves the hot sets, frees the memory, and stops the local workers. */
+  /** Saves the conversations and the hot sets, frees the memory, and stops the local workers. */
   close(): Promise<void> {
     this.#closed ??= this.#close();
     return this.#closed;
@@ -176,6 +190,7 @@ export class LoadedModel {
   async #close(): Promise<void> {
     this.#stopWatching?.();
     this.engine.cancel();
+    await this.promptCache?.close();
     await Promise.all([this.#hasCache && this.#hotSet.save(this.engine), this.supervisor.close()]);
     this.#hasCache = false;
     await Promise.all([this.engine.dispose(), this.speculator?.close(), this.cluster.close()]);

@@ -13,6 +13,7 @@ import { chunkChoices, estimateMemory, machineBytes, reservedBytes, USUAL_CHUNK 
 import { contextTokensOf } from "../placement/place-model.js";
 import { withProbe } from "./model-file.js";
 import type { LoadOptions } from "./options.js";
+import { planReuse, type ReusePlan } from "./reuse/plan.js";
 import { MAX_DRAFTED } from "./speculation/depth.js";
 import { planSpeculation, type SpeculationPlan } from "./speculation/plan.js";
 import { stageCuts } from "./stages/cuts.js";
@@ -37,6 +38,7 @@ export interface ModelFacts {
   freeBytes: number;
   routing: RoutingOptions;
   speculation: SpeculationPlan | undefined;
+  reuse: ReusePlan;
   /** By the tokens of a step, for every size that admission may choose, the largest first. */
   chunks: Map<number, ChunkFacts>;
   /** Absent where stages are ruled out. */
@@ -56,6 +58,11 @@ function withDrafts(context: ContextOptions): ContextOptions {
   return { ...context, maxOutputs: Math.max(maxOutputs, Math.min(sequences + MAX_DRAFTED, chunkTokens)) };
 }
 
+/** Checkpoints lie with their layers, as the KV cache does, and count as part of it. */
+function withCheckpoints(use: MemoryUse, { slots, checkpointBytes }: ReusePlan): MemoryUse {
+  return { ...use, kvBytes: use.kvBytes + slots * checkpointBytes };
+}
+
 async function readRouting(layout: ModelLayout, options: LoadOptions): Promise<RoutingOptions> {
   const { predictor = "lookahead", routeBias: bias = 0, routeKeep: keep = 0, recordedGuesses = 0 } = options;
   if (bias > 0 && options.stock) {
@@ -72,7 +79,7 @@ async function readRouting(layout: ModelLayout, options: LoadOptions): Promise<R
 }
 
 async function readChunks(
-  { layout, options, speculation, freeBytes }: Pick<ModelFacts, "layout" | "options" | "speculation" | "freeBytes">,
+  { layout, options, speculation, reuse, freeBytes }: Omit<ModelFacts, "device" | "routing" | "chunks" | "staging">,
   probe: Probe,
 ): Promise<ModelFacts["chunks"]> {
   const contextTokens = contextTokensOf(layout, options.ctx);
@@ -81,10 +88,12 @@ async function readChunks(
   const estimate = estimateMemory(layout, contextTokens);
   const chunks: ModelFacts["chunks"] = new Map();
   for (const size of sizes) {
-    const context = contextOf(layout, options, size);
+    const context = { ...contextOf(layout, options, size), checkpoints: reuse.slots };
     const engineContext = speculation ? withDrafts(context) : context;
     const alike = [...chunks.values()].find((other) => other.context.chunkTokens === context.chunkTokens);
-    const use = alike?.use ?? (estimate.kvBytes > 2 * freeBytes ? estimate : await probe.predictMemory(engineContext));
+    const use =
+      alike?.use ??
+      withCheckpoints(estimate.kvBytes > 2 * freeBytes ? estimate : await probe.predictMemory(engineContext), reuse);
     chunks.set(size, { context, engineContext, use });
   }
   return chunks;
@@ -114,7 +123,8 @@ export function readModel(
     const device = addon().describeDevice(options.backend ?? "auto");
     const freeBytes = machineBytes(device);
     const speculation = await planSpeculation(options, probe, contextOf(layout, options, USUAL_CHUNK));
-    const chunks = await readChunks({ layout, options, speculation, freeBytes }, probe);
+    const reuse = await planReuse(layout, options, probe);
+    const chunks = await readChunks({ layout, options, speculation, reuse, freeBytes }, probe);
     const usual = chunks.get(USUAL_CHUNK) ?? ([...chunks.values()][0] as ChunkFacts);
     const reserved = reservedBytes(layout, usual.use, usual.context.chunkTokens, hasWorkers);
     const stages = mayCut(options);
@@ -131,6 +141,7 @@ export function readModel(
       freeBytes,
       routing,
       speculation,
+      reuse,
       chunks,
       staging,
     };

@@ -39,6 +39,11 @@ export interface LoadOptions extends PlaceOptions {
    */
   speculate?: "off" | "auto" | "ngram" | { file: string } | undefined;
 
+  /** Later prompts will repeat earlier ones, so a model that cannot be cut at any token keeps checkpoints. */
+  conversations?: boolean | undefined;
+  /** For conversations, the bytes that each node's prompt cache may take on its disk. Absent or 0, it is off. */
+  promptCache?: number | undefined;
+  cacheType?: string | undefined;
   /** Sequences that share the context. */
   sequences?: number | undefined;
   /** The most tokens of one step that need logits. By default, one for each sequence. */

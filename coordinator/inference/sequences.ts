@@ -1,7 +1,10 @@
 import { commonPrefix } from "../../core/common-prefix.js";
 import { TitanError } from "../../core/errors.js";
 import type { StepEntry, StepResult } from "../../native/engine.js";
-import type { SequenceChange } from "../../native/stage.js";
+import type { SequenceChange } from "../../native/kv-cache.js";
+import type { Segment, SegmentCall } from "../../native/segment-store.js";
+import { Checkpoints } from "./reuse/checkpoints.js";
+import type { ReusePlan } from "./reuse/plan.js";
 
 /** A chat's next turn repeats the last prompt but for, at most, the tokens that opened the answer. */
 const OPENING_TOKENS = 8;
@@ -22,8 +25,12 @@ export interface StepOptions {
 export interface Executor {
   /** Rejects with `CacheLost` once it is `broken`. */
   step(entries: StepEntry[], options: StepOptions): Promise<StepResult>;
-  /** Resolves to the sequence's new length, which is 0 if a recurrent state cannot go back. */
+  /** Whether a step's sequences share batches. llama.cpp then moves other sequences' recurrent states out of their way. */
+  readonly mixesSequences: boolean;
+  /** Resolves to the sequence's new length. */
   change(change: SequenceChange): Promise<number>;
+  /** Passes a call to every node's part of the prompt cache. Resolves to the segments that any of them lacks. */
+  callStores(call: SegmentCall): Promise<number[]>;
   /** `improvable` still works, and would be quicker after `repair`. */
   condition(): "sound" | "improvable" | "broken";
   /** Needs all steps to have ended. Afterwards the cache holds nothing of use. */
@@ -38,8 +45,11 @@ export interface Sequence {
   cells: number[];
   /** Whether a request has it. */
   busy: boolean;
-  /** The length of its last request's prompt, and when that request ended. */
-  promptTokens: number;
+  /** Its steps in flight and its changes under way. The cache is then ahead of `tokens`. */
+  stepping: number;
+  changing: number;
+  /** How much of its last request's prompt the next turn should repeat, and when that request ended. */
+  repeatedTokens: number;
   releasedAt: number;
 }
 
@@ -74,16 +84,20 @@ export function countCells(sequences: readonly Sequence[], more?: Prefix): numbe
  */
 export class Sequences {
   readonly all: readonly Sequence[];
+  readonly checkpoints: Checkpoints;
   readonly #executor: Executor;
+  readonly #cuts: ReusePlan["cuts"];
   #cellsInFlight = 0;
   #nextCell = 0;
   #releases = 0;
   #resetsWithoutStep = 0;
   #gaveOutputs = false;
 
-  constructor(executor: Executor, count: number) {
+  constructor(executor: Executor, count: number, { cuts, slots }: ReusePlan) {
+    this.checkpoints = new Checkpoints(slots);
     this.#executor = executor;
-    const unused = { busy: false, promptTokens: 0, releasedAt: 0 };
+    this.#cuts = cuts;
+    const unused = { busy: false, stepping: 0, changing: 0, repeatedTokens: 0, releasedAt: 0 };
     this.all = Array.from({ length: count }, (_, id) => ({ id, tokens: [], cells: [], ...unused }));
   }
 
@@ -125,45 +139,75 @@ export class Sequences {
       throw new TitanError("invalid_input", `sequence ${sequence} has ${length} tokens, not ${position}`);
     }
     const cells = entries.reduce((count, { tokens }) => count + tokens.length, 0);
+    const stepped = entries.map(({ sequence }) => this.#at(sequence));
     this.#cellsInFlight += cells;
+    for (const sequence of stepped) sequence.stepping++;
     try {
       const result = await this.#executor.step(entries, options);
       for (const [at, entry] of entries.entries()) this.#append(entry, result.accepted[at]?.length ?? 0);
       this.#resetsWithoutStep = 0;
       return result;
     } catch (error) {
-      await Promise.allSettled(entries.map(({ sequence, position }) => this.rollback(sequence, position)));
+      const hurtsOthers = this.#cuts === "checkpoint" && this.#executor.mixesSequences && entries.length > 1;
+      const hurt = hurtsOthers ? this.all : stepped;
+      await Promise.allSettled(hurt.map((one) => this.#change(one, one, this.#soundLength(one, one.tokens.length))));
       throw error;
     } finally {
       this.#cellsInFlight -= cells;
+      for (const sequence of stepped) sequence.stepping--;
     }
   }
 
-  /** Leaves at most `length` tokens, and says how many. Some models can only forget everything. */
+  /** Leaves at most `length` tokens, and says how many. Some models can only go back to a checkpoint. */
   rollback(id: number, length: number): Promise<number> {
     return this.copy(id, id, length);
   }
 
   /** Makes a sequence the first `length` tokens of another, in the same cells. Returns what `rollback` does. */
   async copy(sourceId: number, id: number, length: number): Promise<number> {
-    const [{ tokens, cells }, target] = [this.#at(sourceId), this.#at(id)];
-    const wanted = Math.max(0, Math.min(length, tokens.length));
-    const kept = await this.#executor.change({ sequence: id, source: sourceId, length: wanted });
-    Object.assign(target, { tokens: tokens.slice(0, kept), cells: cells.slice(0, kept) });
-    return kept;
+    const source = this.#at(sourceId);
+    return this.#change(source, this.#at(id), this.#usableLength(source, Math.max(0, length)));
   }
 
-  /** The most that any sequence holds of a text, short of its last token, whose logits are needed. */
+  /** Keeps a sequence's recurrent and sliding-window state as it is now. `shared` is for the end of a system prompt. */
+  checkpoint(sequence: Sequence, shared = false): void {
+    const { id, tokens } = sequence;
+    const added = this.checkpoints.add(sequence, this.all, shared);
+    if (!added) return;
+    // A node that misses it keeps less at the next rollback, which its answer or the next step then shows.
+    this.#executor.change({ sequence: id, source: id, length: tokens.length, save: added.slot }).catch(() => {});
+  }
+
+  callStores(call: SegmentCall): Promise<number[]> {
+    return this.#executor.callStores(call);
+  }
+
+  /** Makes an empty sequence `tokens`, from every node's disk. If some node lacks segments, it names those instead. */
+  async restore(sequence: Sequence, tokens: number[], segments: Segment[]): Promise<number[]> {
+    const lacking = await this.callStores({ kind: "restore", sequence: sequence.id, segments });
+    if (lacking.length === 0) Object.assign(sequence, { tokens, cells: tokens.map(() => this.#nextCell++) });
+    if (lacking.length === 0 && this.#cuts !== "anywhere") this.checkpoint(sequence);
+    else await this.rollback(sequence.id, sequence.tokens.length);
+    return lacking;
+  }
+
+  /** The most of a text that a sequence can go on from, short of its last token, whose logits are needed. */
   longestPrefix(text: readonly number[]): Prefix {
     const held = (source: Sequence): number => Math.min(commonPrefix(source.tokens, text), text.length - 1);
-    const prefixes = this.all.map((source) => ({ source, length: held(source) }));
+    const prefixes = this.all.map((source) => ({ source, length: this.#usableLength(source, held(source)) }));
     return prefixes.reduce((best, prefix) => (prefix.length > best.length ? prefix : best));
   }
 
-  /** Takes an idle sequence for a prompt: the one whose chat it continues, or else the least recently used. */
-  claim(prompt: readonly number[], { source, length }: Prefix): Sequence {
-    const continues = !source.busy && length > 0 && length >= source.promptTokens - OPENING_TOKENS;
-    return Object.assign(continues ? source : (this.idle[0] as Sequence), { busy: true, promptTokens: prompt.length });
+  /** The idle sequence for a prompt: the one whose chat it continues, or else the least recently used. */
+  choose({ source, length }: Prefix): { sequence: Sequence; evicts: boolean } {
+    const continues = !source.busy && length > 0 && length >= source.repeatedTokens;
+    return { sequence: continues ? source : (this.idle[0] as Sequence), evicts: !continues };
+  }
+
+  /** The answer opens after `opening` of the prompt's tokens. */
+  claim(sequence: Sequence, promptTokens: number, opening: number): void {
+    sequence.busy = true;
+    sequence.repeatedTokens = Math.min(opening, promptTokens - OPENING_TOKENS);
   }
 
   release(sequence: Sequence): void {
@@ -175,6 +219,32 @@ export class Sequences {
     const sequence = this.all[id];
     if (!sequence) throw new TitanError("invalid_input", `there is no sequence ${id}`);
     return sequence;
+  }
+
+  /** The most of a sequence's first `length` tokens that can be gone on from. A window may yet give less. */
+  #usableLength(sequence: Sequence, length: number): number {
+    const held = sequence.tokens.length;
+    return length >= held && sequence.stepping === 0 ? held : this.#soundLength(sequence, Math.min(length, held));
+  }
+
+  /** The same, where the sequence's own recurrent state is of no use. */
+  #soundLength(sequence: Sequence, length: number): number {
+    return this.#cuts === "checkpoint" ? (this.checkpoints.latest(sequence, length)?.length ?? 0) : length;
+  }
+
+  async #change(source: Sequence, target: Sequence, length: number): Promise<number> {
+    const { tokens, cells } = source;
+    const checkpoint = this.checkpoints.latest(source, length);
+    if (checkpoint) this.checkpoints.use(checkpoint);
+    target.changing++;
+    try {
+      const change = { sequence: target.id, source: source.id, length, restore: checkpoint?.slot };
+      const kept = await this.#executor.change(change);
+      Object.assign(target, { tokens: tokens.slice(0, kept), cells: cells.slice(0, kept) });
+      return kept;
+    } finally {
+      target.changing--;
+    }
   }
 
   #append({ sequence, tokens, outputs, drafted = 0 }: StepEntry, accepted: number): void {

@@ -6,6 +6,7 @@ import type { Frame } from "../../proto/generated/titan/v1/Frame.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import type { Opened__Output as Opened } from "../../proto/generated/titan/v1/Opened.js";
 import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Reply.js";
+import type { SegmentCall } from "../../proto/generated/titan/v1/SegmentCall.js";
 import type { ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse__Output as ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
 import type { StageStep } from "../../proto/generated/titan/v1/StageStep.js";
@@ -145,6 +146,10 @@ export class WorkerLink {
   sendStep(step: StageStep & { callId: number }, firstLayer: number): void {
     this.watcher?.sent({ callId: step.callId, layer: firstLayer });
     this.#write({ step });
+  }
+
+  sendSegmentCall(segmentCall: SegmentCall): void {
+    this.#write({ segmentCall });
   }
 
   cancel(callId: number): void {

@@ -8,7 +8,8 @@ import type { Request } from "./request.js";
 
 interface BatchItem {
   request: Request;
-  /** The next of its pending tokens. */
+  /** The next of its pending tokens, and the position of the first. */
+  position: number;
   count: number;
   /** Drafted tokens that follow those. */
   draft?: number[] | undefined;
@@ -30,13 +31,17 @@ export interface Batch {
 export type CompletedStep = { batch: Batch; result: StepResult; totals: Usage };
 type EndedStep = CompletedStep | { batch: Batch; error: unknown };
 
+function itemOf(request: Request, count: number): BatchItem {
+  return { request, position: (request.sequence as Sequence).tokens.length, count };
+}
+
 /** The oldest prompt is sure of half the budget. The rest goes to the shortest, so that none waits for a long one. */
 function dividePromptBudget(reading: Request[], budget: number): BatchItem[] {
   const half = Math.ceil(budget / 2);
-  const items = reading.map((request, at) => ({ request, count: at > 0 ? 0 : Math.min(request.pending, half) }));
+  const items = reading.map((request, at) => itemOf(request, at > 0 ? 0 : Math.min(request.readable, half)));
   let left = budget - (items[0]?.count ?? 0);
   for (const item of items.toSorted((a, b) => a.request.pending - b.request.pending)) {
-    const more = Math.min(left, item.request.pending - item.count);
+    const more = Math.min(left, item.request.readable - item.count);
     item.count += more;
     left -= more;
   }
@@ -53,7 +58,7 @@ export function planBatch(admitted: Request[], pacer: Pacer, maxStepsInFlight: n
     .filter(({ stepping }) => !stepping)
     .sort((a, b) => a.steppedAtMs - b.steppedAtMs)
     .slice(0, Math.ceil(answers.length / maxStepsInFlight))
-    .map((request) => ({ request, count: 1 }));
+    .map((request) => itemOf(request, 1));
   const reading = requests.filter(({ decoding, stepping }) => !decoding && !stepping);
   const prompts = dividePromptBudget(reading, pacer.promptBudget(answers.length));
   const promptTokens = prompts.reduce((sum, { count }) => sum + count, 0);
@@ -61,12 +66,12 @@ export function planBatch(admitted: Request[], pacer: Pacer, maxStepsInFlight: n
   return { items: [...nextTokens, ...prompts], tokens, promptTokens, answers: answers.length };
 }
 
-function entryOf({ request, count, draft = [] }: BatchItem): StepEntry {
-  const { id, tokens: held } = request.sequence as Sequence;
+function entryOf({ request, position, count, draft = [] }: BatchItem): StepEntry {
+  const { id } = request.sequence as Sequence;
   const sample = count === request.pending;
-  const tokens = [...request.tokens.slice(held.length, held.length + count), ...draft];
+  const tokens = [...request.tokens.slice(position, position + count), ...draft];
   const outputs = sample ? 1 + draft.length : 0;
-  return { sequence: id, position: held.length, tokens, outputs, sample, drafted: draft.length };
+  return { sequence: id, position, tokens, outputs, sample, drafted: draft.length };
 }
 
 /** The batches that the model is computing. */

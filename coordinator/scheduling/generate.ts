@@ -41,6 +41,7 @@ export async function generate(model: LoadedModel, request: GenerateRequest): Pr
   const result = await Scheduler.of(model).submit({
     ...request,
     prompt: prompt.tokens,
+    marks: prompt.marks,
     onStep: (tokens, totals) => readings.push({ atMs: performance.now(), totals, tokens }),
     onToken(token) {
       tokens.push(token);

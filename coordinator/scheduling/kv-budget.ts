@@ -1,4 +1,6 @@
 import { commonPrefix } from "../../core/common-prefix.js";
+import type { LoadedModel } from "../inference/loaded-model.js";
+import type { PromptCache } from "../inference/reuse/prompt-cache.js";
 import { countCells, type Prefix, type Sequence, type Sequences } from "../inference/sequences.js";
 import type { Request } from "./request.js";
 
@@ -10,9 +12,11 @@ const TRIM_TOKENS = 128;
 /** Decides who gets the KV cache's cells: running requests by age, then new ones, then what is kept for reuse. */
 export class KvBudget {
   readonly #sequences: Sequences;
+  readonly #promptCache: PromptCache | undefined;
   readonly #contextTokens: number;
 
-  constructor(sequences: Sequences, contextTokens: number) {
+  constructor({ sequences, promptCache }: LoadedModel, contextTokens: number) {
+    this.#promptCache = promptCache;
     this.#sequences = sequences;
     this.#contextTokens = contextTokens;
   }
@@ -38,13 +42,21 @@ export class KvBudget {
   gainsByWaiting({ tokens, options }: Request, prefix: Prefix, admitted: Request[]): boolean {
     const reading = admitted.filter(({ state, decoding }) => state === "running" && !decoding);
     if (options.reuse === false || reading.length === 0) return false;
-    const shared = Math.max(...reading.map((other) => commonPrefix(other.tokens, tokens)));
-    return Math.min(shared, tokens.length - 1) > Math.max(prefix.length, WORTH_SHARING);
+    return reading.some((other) => {
+      const shared = Math.min(commonPrefix(other.tokens, tokens), tokens.length - 1);
+      return shared > Math.max(prefix.length, WORTH_SHARING, other.sequence?.tokens.length ?? 0);
+    });
   }
 
   /** What is free once `tokens` more are in the context. Drafts get no more than that. */
   spare(tokens: number): number {
     return this.#contextTokens - this.#sequences.usedCells - tokens;
+  }
+
+  /** Whether `tokens` would fit in place of a sequence's own, once the idle sequences have made room. */
+  couldFree(tokens: number, own: Sequence): boolean {
+    const { all } = this.#sequences;
+    return this.spare(tokens) + countCells(all) - countCells(all.filter((one) => one.busy && one !== own)) >= 0;
   }
 
   /** Frees cells for more tokens. If that takes pausing a request, it says false, and the step must be planned anew. */
@@ -55,6 +67,7 @@ export class KvBudget {
     while (lacking() > 0) {
       const idle = this.#sequences.idle.find((sequence) => sequence.tokens.length > 0);
       if (idle) {
+        await this.#promptCache?.save(idle);
         await cutBack(idle);
         continue;
       }

@@ -19,6 +19,8 @@ export interface StepTiming {
  * expert caches learn what to keep only from those.
  */
 export class Pacer {
+  /** By the last step that read a good part of a prompt. */
+  promptMsPerToken = Infinity;
   readonly #maxChunk: number;
   #chunk = 2 * MIN_CHUNK;
   #decodeMs = 0;
@@ -40,6 +42,7 @@ export class Pacer {
       this.#owedMs -= elapsedMs;
       return;
     }
+    if (promptTokens >= 4 * MIN_CHUNK) this.promptMsPerToken = elapsedMs / promptTokens;
     this.#owedMs = answers > 0 ? elapsedMs * ANSWER_TIME_SHARE : 0;
     const targetMs = Math.max(PAUSE_MS, PAUSE_STEPS * this.#decodeMs, DISK_WAITS * diskWaitMs);
     const computeMs = Math.max(1, elapsedMs - diskWaitMs);

@@ -1,10 +1,13 @@
 import type { Clock } from "../../core/clock.js";
 import type { Drawn, Sampling, TokenOdds } from "../../native/chat.js";
+import type { Marks } from "../inference/reuse/marks.js";
 import type { Sequence } from "../inference/sequences.js";
 import type { Usage } from "../inference/usage.js";
 
 export interface RequestOptions {
   prompt: number[];
+  /** Without them, only the same prompt is expected again. */
+  marks?: Marks | undefined;
   /** Without it, the answer ends when the model ends it or it fills the context. */
   maxTokens?: number | undefined;
   sampling?: Sampling | undefined;
@@ -28,6 +31,8 @@ export interface RequestResult {
   promptTokens: number;
   /** Those of the prompt that did not have to be computed. */
   cachedTokens: number;
+  /** Those of them that came from the prompt cache on disk. */
+  restoredTokens: number;
   /** Without the model's end token. */
   answerTokens: number;
   /** From submission until admission and until the first token, and from then until the last. */
@@ -53,6 +58,12 @@ export class Request {
   /** Absent while it is queued. */
   sequence: Sequence | undefined;
   cachedTokens = 0;
+  /** Whether the prefix that it went on from came from disk. */
+  restored = false;
+  /** How many of its first tokens are known to have been computed before, by it or by another. */
+  seenTokens = 0;
+  /** The lengths at which its steps end for a checkpoint. */
+  stops: number[] = [];
   /** Its last step failed, so the next is its own, to find out whose fault that was. */
   suspect = false;
   /** Whether it is in a step that is in flight, and when its last one ended. */
@@ -60,6 +71,8 @@ export class Request {
   steppedAtMs = 0;
   readonly #clock: Clock;
   #admittedAtMs = 0;
+  /** The earliest position that a step has computed for it. */
+  #computedFrom = Infinity;
   #firstTokenAtMs: number | undefined;
   #resolve!: (result: RequestResult) => void;
   #reject!: (error: unknown) => void;
@@ -88,6 +101,20 @@ export class Request {
     return Math.max(1, this.tokens.length - (this.sequence?.tokens.length ?? 0));
   }
 
+  /** The most that one step may take of those. */
+  get readable(): number {
+    const held = this.sequence?.tokens.length ?? 0;
+    return Math.min(this.pending, (this.stops.find((stop) => stop > held) ?? Infinity) - held);
+  }
+
+  get marks(): Marks {
+    return this.options.marks ?? { turns: [], opening: this.options.prompt.length - 1 };
+  }
+
+  get restoredTokens(): number {
+    return this.restored ? this.cachedTokens : 0;
+  }
+
   get decoding(): boolean {
     return this.answerTokens > 0 && this.pending === 1;
   }
@@ -104,15 +131,26 @@ export class Request {
 
   admit(sequence: Sequence): void {
     this.sequence = sequence;
-    this.state = "paused";
-    this.cachedTokens = this.options.prompt.length;
+    if (!this.ended) this.state = "paused";
     this.#admittedAtMs = this.#clock.nowMs();
   }
 
-  /** Goes on from what its sequence holds now. */
-  run(): void {
-    this.cachedTokens = Math.min(this.cachedTokens, this.sequence?.tokens.length ?? 0);
+  /** Goes on from what its sequence holds now. A prefix counts as cached only if no step has to compute it after all. */
+  run(restored: boolean): void {
+    if (this.#computedFrom === Infinity) {
+      this.cachedTokens = this.sequence?.tokens.length ?? 0;
+      this.restored = restored;
+    }
     if (!this.ended) this.state = "running";
+  }
+
+  /** Records a step's work on its tokens, and says how many of those had been computed before. */
+  noteComputed(from: number, count: number): number {
+    const again = Math.max(0, Math.min(this.seenTokens - from, count));
+    this.#computedFrom = Math.min(this.#computedFrom, from);
+    this.cachedTokens = this.#computedFrom;
+    this.seenTokens = Math.max(this.seenTokens, from + count);
+    return again;
   }
 
   pause(): void {
@@ -138,6 +176,7 @@ export class Request {
       finish,
       promptTokens: this.options.prompt.length,
       cachedTokens: this.cachedTokens,
+      restoredTokens: this.restoredTokens,
       answerTokens: this.answerTokens,
       queuedMs: this.#admittedAtMs - this.submittedAtMs,
       firstTokenMs: firstMs - this.submittedAtMs,

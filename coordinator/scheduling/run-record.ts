@@ -26,6 +26,7 @@ export interface RunRecord {
   tokens: number[];
   finish_reason: Generation["finish"];
   prompt_tokens: number;
+  cached_tokens: number;
   ttft_ms: number;
   prompt_tps: number;
   gen_tps: number;
@@ -75,6 +76,7 @@ export async function runRecord(model: LoadedModel, generation: Generation): Pro
     tokens: generation.tokens,
     finish_reason: generation.finish,
     prompt_tokens: generation.promptTokens,
+    cached_tokens: generation.cachedTokens,
     ttft_ms: generation.firstTokenMs,
     prompt_tps: promptRate(generation),
     gen_tps: generationRate(generation),

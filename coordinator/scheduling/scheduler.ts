@@ -4,34 +4,13 @@ import type { LoadedModel } from "../inference/loaded-model.js";
 import { checkFits } from "../inference/prompt.js";
 import { CacheLost, type Prefix, type Sequence } from "../inference/sequences.js";
 import type { Answer } from "../inference/speculation/drafter.js";
-import { type TimeSplit, timeSplit, type Usage, usageSince } from "../inference/usage.js";
+import { type Usage, usageSince } from "../inference/usage.js";
 import { type Batch, type CompletedStep, planBatch, StepsInFlight } from "./batch.js";
 import { KvBudget } from "./kv-budget.js";
 import { Pacer } from "./pacer.js";
+import { Prefixes } from "./prefixes.js";
 import { Request, type RequestOptions, type RequestResult } from "./request.js";
-
-/** What a scheduler has done so far. */
-class Tally {
-  /** Prompt tokens that were computed, and those that were reused. */
-  promptTokens = 0;
-  cachedTokens = 0;
-  answerTokens = 0;
-  /** The tokens that speculation drafted, and those of them that were right. */
-  draftedTokens = 0;
-  acceptedTokens = 0;
-  /** The steps with no prompt in them, and where their time went. */
-  decodeSteps = 0;
-  readonly decodeTime: TimeSplit = { denseMs: 0, expertMs: 0, diskWaitMs: 0, networkWaitMs: 0 };
-
-  addStep(promptTokens: number, usage: Usage): void {
-    this.promptTokens += promptTokens;
-    this.draftedTokens += usage.drafted;
-    this.acceptedTokens += usage.accepted;
-    if (promptTokens > 0) return;
-    this.decodeSteps++;
-    for (const [part, ms] of Object.entries(timeSplit(usage))) this.decodeTime[part as keyof TimeSplit] += ms;
-  }
-}
+import { Tally } from "./tally.js";
 
 const schedulers = new WeakMap<LoadedModel, Scheduler>();
 
@@ -41,6 +20,7 @@ export class Scheduler {
   readonly #model: LoadedModel;
   readonly #budget: KvBudget;
   readonly #pacer: Pacer;
+  readonly #prefixes: Prefixes;
   readonly #steps: StepsInFlight;
   /** Both are oldest first. Those that are admitted have a sequence. */
   readonly #queued = new Set<Request>();
@@ -51,8 +31,9 @@ export class Scheduler {
   /** It must have the model's sequences to itself, so callers that do not know of each other use `Scheduler.of`. */
   constructor(model: LoadedModel) {
     this.#model = model;
-    this.#budget = new KvBudget(model.sequences, model.plan.context.contextTokens);
+    this.#budget = new KvBudget(model, model.plan.context.contextTokens);
     this.#pacer = new Pacer(model.plan.context.chunkTokens);
+    this.#prefixes = new Prefixes(model, this.#budget, this.#pacer);
     this.#steps = new StepsInFlight(model);
     this.#totals = model.usage();
     schedulers.set(model, this);
@@ -98,7 +79,11 @@ export class Scheduler {
     this.#pacer.record({ promptTokens, answers, elapsedMs: result.elapsedMs, diskWaitMs });
     this.tally.addStep(promptTokens, usage);
     proposal?.settle(result);
-    for (const [at, { request }] of items.entries()) this.#takeTokens(request, result, at);
+    for (const [at, { request, position, count }] of items.entries()) {
+      this.tally.recomputedTokens += request.noteComputed(position, count);
+      if (position < request.marks.opening) this.#prefixes.checkpoint(request);
+      this.#takeTokens(request, result, at);
+    }
   }
 
   /** Rejects with the signal's reason as soon as it aborts. The caller bounds the queue. */
@@ -128,7 +113,7 @@ export class Scheduler {
   /** Says whether any request is left. */
   #dropEnded(): boolean {
     const isOver = ({ ended, stepping }: Request): boolean => ended && !stepping;
-    for (const { sequence } of this.#admitted.filter(isOver)) this.#model.sequences.release(sequence as Sequence);
+    for (const request of this.#admitted.filter(isOver)) this.#prefixes.release(request);
     this.#admitted = this.#admitted.filter((request) => !isOver(request));
     for (const request of this.#queued) if (request.ended) this.#queued.delete(request);
     return this.#admitted.length + this.#queued.size > 0;
@@ -154,28 +139,25 @@ export class Scheduler {
       const prefix = this.#budget.prefixFor(request);
       if (request.ended || this.#budget.gainsByWaiting(request, prefix, this.#admitted)) continue;
       if (!this.#budget.fits(request, prefix, this.#admitted)) return;
-      // A model that cannot roll back may keep less of the prefix than was counted on.
-      const kept = await this.#prepare(request, prefix);
-      if (!this.#budget.fits(request, kept, this.#admitted)) return;
-      request.run();
+      if (!request.sequence) await this.#seat(request, prefix);
+      const restored = await this.#prefixes.start(request, prefix, this.#admitted);
+      // A sliding window may have kept less of the prefix than was counted on.
+      const source = request.sequence as Sequence;
+      if (!this.#budget.fits(request, { source, length: source.tokens.length }, this.#admitted)) return;
+      request.run(restored);
     }
   }
 
-  /** Gives a request a sequence that holds the prefix, or as much of it as can be had. */
-  async #prepare(request: Request, prefix: Prefix): Promise<Prefix> {
-    const { sequences, engine } = this.#model;
+  /** Gives a queued request a sequence and its sampler. */
+  async #seat(request: Request, prefix: Prefix): Promise<void> {
     const { prompt, sampling = {} } = request.options;
-    const isNew = !request.sequence;
-    const sequence = request.sequence ?? sequences.claim(prompt, prefix);
-    if (isNew) {
-      request.admit(sequence);
-      this.#queued.delete(request);
-      this.#admitted.push(request);
-    }
-    const length = await sequences.copy(prefix.length > 0 ? prefix.source.id : sequence.id, sequence.id, prefix.length);
-    if (isNew)
-      await engine.setSampler(sequence.id, sampling, prompt).catch((error) => request.fail(toTitanError(error)));
-    return { source: sequence, length };
+    const sequence = await this.#prefixes.claim(request, prefix);
+    request.admit(sequence);
+    this.#queued.delete(request);
+    this.#admitted.push(request);
+    await this.#model.engine
+      .setSampler(sequence.id, sampling, prompt)
+      .catch((error) => request.fail(toTitanError(error)));
   }
 
   /** A step gets no drafts if a prompt's time would be taken for theirs, or if it is being tried again. */
@@ -216,7 +198,7 @@ export class Scheduler {
     try {
       for (const one of drawn) {
         if (request.ended) break;
-        if (request.answerTokens === 0) this.tally.cachedTokens += request.cachedTokens;
+        if (request.answerTokens === 0) this.tally.addPrefix(request);
         const finish = request.take(one, engine.endsGeneration(one.token), plan.context.contextTokens);
         taken++;
         if (finish !== "end") this.tally.answerTokens++;

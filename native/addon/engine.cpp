@@ -3,6 +3,7 @@
 
 #include "bindings.h"
 #include "cache.h"
+#include "kv-cache.h"
 #include "routing.h"
 #include "sampler-fields.h"
 #include "session-options.h"
@@ -128,18 +129,6 @@ Napi::Promise step(State& state, Info info) {
 
 void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
   exportFunction(engine, "step", [state](Info info) { return step(*state, info); });
-  exportFunction(engine, "rollback", [state](Info info) {
-    int sequence = Field(info[0]), position = Field(info[1]);
-    return state->thread.run(info.Env(), [=, &session = state->loaded()]() -> Result {
-      return [kept = session.rollback(sequence, position)](Napi::Env env) { return Napi::Number::New(env, kept); };
-    });
-  });
-  exportFunction(engine, "copy", [state](Info info) {
-    int from = Field(info[0]), to = Field(info[1]), length = Field(info[2]);
-    return state->thread.run(info.Env(), [=, &session = state->loaded()]() -> Result {
-      return [kept = session.copy(from, to, length)](Napi::Env env) { return Napi::Number::New(env, kept); };
-    });
-  });
   exportFunction(engine, "setSampler", [state](Info info) {
     return state->thread.run(
         info.Env(),
@@ -212,6 +201,7 @@ Napi::Value createEngine(Info info) {
   });
   addSequenceMethods(engine, state);
   addClusterMethods(engine, state);
+  addKvCacheMethods(engine, state->thread, [state]() -> KvCache& { return state->loaded().kvCache(); });
   addVocabularyMethods(engine, [state] { return std::shared_ptr<Model>(state->session, &state->loaded().model()); });
   addRoutingMethods(engine, state->thread, [state]() -> Routing& { return state->sharded().routing(); });
   addCacheMethods(engine, state->thread, [state]() -> ExpertNode& { return *state->sharded().local(); });

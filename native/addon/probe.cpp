@@ -16,8 +16,8 @@ Napi::Value toProbe(Napi::Env env, std::shared_ptr<Model> loaded) {
   exportFunction(probe, "dispose", [slot](Info) { slot->reset(); });
   exportFunction(probe, "rollsBack",
                  [model](Info info) { return Napi::Boolean::New(info.Env(), model()->rollsBack()); });
-  exportFunction(probe, "slidesWindow",
-                 [model](Info info) { return Napi::Boolean::New(info.Env(), llama_model_n_swa(model()->get()) > 0); });
+  exportFunction(probe, "windowTokens",
+                 [model](Info info) { return Napi::Number::New(info.Env(), llama_model_n_swa(model()->get())); });
   exportFunction(probe, "predictMemory", [model](Info info) {
     return runOnPool(info.Env(), Napi::Object::New(info.Env()),
                      [held = model(), context = readContextOptions(info[0])]() -> Result {

@@ -60,7 +60,10 @@ ModelOptions readModelOptions(Field given) {
 }
 
 ContextOptions readContextOptions(Field given) {
-  return {given["contextTokens"], given["chunkTokens"], given["sequences"], given["maxOutputs"], given["threads"]};
+  ContextOptions options{given["contextTokens"], given["chunkTokens"], given["sequences"], given["maxOutputs"],
+                         given["threads"]};
+  given["checkpoints"].into(options.checkpoints);
+  return options;
 }
 
 SessionOptions readSessionOptions(Field given) {

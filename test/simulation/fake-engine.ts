@@ -56,6 +56,7 @@ export class FakeEngine {
   #world;
   #carrier;
   #samplers = [];
+  #checkpoints = [];
   #queue = Promise.resolve();
   #cancelled = false;
   #linked = new Set();
@@ -87,21 +88,75 @@ export class FakeEngine {
       this.#world.loaded.add(this);
     });
 
-  #cut(sequence, length) {
+  /** A recurrent state is the last cell's, so any cut needs a checkpoint of that very cell. */
+  #cut(sequence, length, slot) {
     const cells = this.cells[sequence];
-    const kept = this.#world.recurrent && length < cells.length ? 0 : length;
+    const saved = this.#checkpoints[slot];
+    const resumes = saved && saved.length <= Math.min(length, cells.length);
+    if (resumes && cells[saved.length - 1].row !== saved.row) this.#world.fail("another prefix's checkpoint is used");
+    const kept = this.#world.recurrent && length < cells.length ? (resumes ? saved.length : 0) : length;
     for (const cell of cells.splice(kept)) if (--cell.users === 0) this.usedCells--;
     return cells.length;
   }
 
-  rollback = (sequence, length) => this.#whenLoaded(0, () => this.#cut(sequence, length));
-
-  copy = (source, sequence, length) =>
+  changeSequence = ({ sequence, source, length, restore, save }) =>
     this.#whenLoaded(0, () => {
+      const cells = this.cells[source];
+      if (save > this.options.context.checkpoints) this.#world.fail("a checkpoint has no slot");
+      if (save) this.#checkpoints[save] = cells.length > 0 && { length: cells.length, row: cells.at(-1).row };
+      if (save) return cells.length;
+      if (source !== sequence) {
+        this.#cut(sequence, 0);
+        this.cells[sequence] = [...cells];
+        for (const cell of cells) cell.users++;
+      }
+      return this.#cut(sequence, length, restore);
+    });
+
+  #heldCells(sequence, { from, to }) {
+    if (to > this.cells[sequence].length) throw new TitanError("not_found", "the sequence is shorter");
+    return this.cells[sequence].slice(from, to);
+  }
+
+  #blocks() {
+    const { first = 0, end = BLOCKS } = this.options.stage ?? {};
+    return Array.from({ length: end - first }, (_, at) => first + at);
+  }
+
+  readSegment = (sequence, positions) =>
+    this.#whenLoaded(1, () => {
+      const cells = this.#heldCells(sequence, positions);
+      const { checkpoint, to } = positions;
+      if (checkpoint && this.#checkpoints[checkpoint]?.length !== to)
+        throw new TitanError("not_found", "no checkpoint");
+      const rowsOf = (block, at) => ({
+        name: `rows/k_l${block}#0`,
+        bytes: toBytes(cells.map(({ states }) => states[at])),
+      });
+      const frame = checkpoint === undefined ? [] : [{ name: "fields/0", bytes: toBytes([0]) }];
+      return [
+        { name: "rows/last", bytes: toBytes(cells.map(({ row }) => row)) },
+        ...this.#blocks().map(rowsOf),
+        ...frame,
+      ];
+    });
+
+  placeSequence = (sequence, length, parts) =>
+    this.#whenLoaded(1, () => {
       this.#cut(sequence, 0);
-      this.cells[sequence] = [...this.cells[source]];
-      for (const cell of this.cells[sequence]) cell.users++;
-      return this.#cut(sequence, length);
+      if (!parts.some(({ name }) => name === "fields/0")) this.#world.fail("a restore ends where nothing can go on");
+      this.#checkRoom(length);
+      this.cells[sequence] = Array.from({ length }, () => ({ states: [], row: 0, users: 1 }));
+      this.usedCells += length;
+    });
+
+  writeSegment = (sequence, positions, parts) =>
+    this.#whenLoaded(0, () => {
+      const rows = new Map(parts.map(({ name, bytes }) => [name, bytes]));
+      for (const [at, cell] of this.#heldCells(sequence, positions).entries()) {
+        cell.states = this.#blocks().map((block) => rows.get(`rows/k_l${block}#0`).readInt32LE(4 * at));
+        cell.row = cell.states.at(-1) ?? rows.get("rows/last").readInt32LE(4 * at);
+      }
     });
 
   setSampler = (sequence, { seed }) =>
@@ -127,6 +182,11 @@ export class FakeEngine {
     if (entries.some(({ sequence, position }) => this.cells[sequence].length !== position)) {
       throw new TitanError(stage ? "not_found" : "invalid_input", "the cache does not hold the sequence's tokens");
     }
+    this.#checkRoom(count);
+  }
+
+  #checkRoom(count) {
+    const { context } = this.options;
     if (this.usedCells + count <= context.contextTokens) return;
     this.#world.fail(`an engine with ${this.usedCells} of ${context.contextTokens} cells in use got ${count} tokens`);
     throw new TitanError("context_length_exceeded", "the context is full");

@@ -4,6 +4,7 @@ import { TitanError } from "../../core/errors.js";
 import { fromStatus } from "../../proto/calls.js";
 import { ExpertService } from "../../proto/services.js";
 import { expertService } from "../../worker/experts/expert-service.js";
+import { FakeDisk } from "./fake-disk.js";
 import { cacheStatus, FakeEngine } from "./fake-engine.js";
 
 const { Serve } = ExpertService.service;
@@ -13,6 +14,7 @@ const KEEPALIVE_MS = 2000;
 export class FakeMachine {
   name;
   hello;
+  disk;
   #world;
   /** Absent while it is dead. */
   #process;
@@ -24,6 +26,7 @@ export class FakeMachine {
     this.#world = world;
     this.name = `worker${number}`;
     this.hello = { nodeId: String(number).repeat(32), backend: "cpu", device: "fake" };
+    this.disk = new FakeDisk(world);
     this.#start();
   }
 
@@ -47,10 +50,15 @@ export class FakeMachine {
     };
     const options = { name: this.name, backend: "cpu", threads: 1, memoryBytes: 1e9, idleMs: world.idleMs };
     const context = { options, drain, native, clock: world.clock, device: this.hello, store: { pin: () => () => {} } };
-    this.#process = { drain, engines, serve: expertService(context).handlers.Serve };
+    this.#process = {
+      drain,
+      engines,
+      serve: expertService({ ...context, openPromptDisk: () => this.disk }).handlers.Serve,
+    };
   }
 
   kill() {
+    this.disk.cutPower();
     for (const stream of this.#streams) stream.break("closed the connection");
     for (const engine of this.#process?.engines ?? []) void engine.dispose();
     this.#process = this.#held = undefined;

@@ -12,7 +12,7 @@ const MAX_EVENTS = 100_000;
 const MAX_OVERLOOKED_STEPS = 8;
 const LEFT = new Error("the client left");
 
-async function ask(world, scheduler, prompt) {
+async function ask(world, scheduler, prompt, marks) {
   const { clock, random, pick, words, context } = world;
   const [seed, maxTokens] = [random.below(1000), pick([1, 2, 4, 6, 12, 24])];
   const right = rightAnswer(prompt, { seed, maxTokens, words, contextTokens: context.contextTokens });
@@ -24,7 +24,7 @@ async function ask(world, scheduler, prompt) {
     answer.push(token);
   };
   try {
-    await scheduler.submit({ prompt, maxTokens, sampling: { seed }, signal: leaving.signal, onToken });
+    await scheduler.submit({ prompt, marks, maxTokens, sampling: { seed }, signal: leaving.signal, onToken });
     if (answer.length !== right.length) world.fail(`an answer has ${answer.length} of its ${right.length} tokens`);
   } catch (error) {
     if (error !== LEFT) world.fail(`a request failed: ${error.message}`);
@@ -33,22 +33,30 @@ async function ask(world, scheduler, prompt) {
   return answer;
 }
 
-/** Up to three turns. Most clients start with the same system prompt, and some send a turn again. */
-async function chat(world, scheduler, system) {
+/** Up to three turns. Most clients start with the same system prompt, and some send a turn again. Returns the history. */
+async function chat(world, scheduler, start) {
   const { clock, random, pick, context } = world;
   const words = (count) => Array.from({ length: count }, () => 1 + random.below(50));
-  let history = pick([system, system, system, []]);
-  for (let turns = pick([1, 2, 3]); turns > 0; turns--) {
-    await clock.sleep(pick([0, 0, 0, 30, 200, 1500]));
+  let history = pick([start, start, start, []]);
+  const turns = [];
+  for (let left = pick([1, 2, 3]); left > 0; left--) {
+    await clock.sleep(pick([0, 0, 0, 30, 400, 1500]));
     const prompt = [...history, ...words(pick([1, 3, 8, 30]))];
-    if (prompt.length > context.contextTokens) return;
-    const answer = await ask(world, scheduler, prompt);
+    if (prompt.length > context.contextTokens) break;
+    turns.push(history.length);
+    const answer = await ask(world, scheduler, prompt, { turns: [...turns], opening: Math.max(0, prompt.length - 2) });
     history = pick([[...prompt, ...answer], [...prompt, ...answer], prompt.slice(0, -1)]);
   }
+  return history;
 }
 
 function strike(world) {
   const { clock, random, pick, machines } = world;
+  for (let faults = world.reuse.promptCache ? pick([0, 0, 1, 6]) : 0; faults > 0; faults--) {
+    const { disk } = pick([world, ...machines]);
+    const fill = () => Object.assign(disk, { full: !disk.full });
+    clock.after(random.below(pick([1, 3000])), pick([fill, () => disk.spoil(), () => disk.spoil()]));
+  }
   for (let faults = machines.length > 0 ? pick([0, 1, 2, 5]) : 0; faults > 0; faults--) {
     const [machine, fault] = [pick(machines), pick(["kill", "kill", "freeze", "drain"])];
     const atMs = random.below(pick([300, 1000, 4000]));
@@ -106,19 +114,27 @@ export async function simulate(seed) {
     return result;
   };
 
-  if (random.below(4) === 0) strike(world);
-  const model = await run(world.load());
-  if (!model) return { failure: world.failure };
-  const scheduler = new Scheduler(model);
-  check = watch(world, model, scheduler);
-  strike(world);
   const system = Array.from({ length: pick([10, 70, 100, 140]) }, () => 1 + random.below(50));
-  await run(Promise.all(Array.from({ length: pick([1, 2, 3, 5]) }, () => chat(world, scheduler, system))));
-  await run(clock.sleep(5000));
-  if (world.engine.usedCells !== model.sequences.usedCells) {
-    world.fail(`the engine holds ${world.engine.usedCells} cells, and ${model.sequences.usedCells} are counted`);
+  const figures = {};
+  let histories = Array(pick([1, 2, 3, 5])).fill(system);
+  // With a prompt cache, the server may be started again, and the clients then go on.
+  for (let runs = world.reuse.promptCache ? pick([1, 2]) : 1; runs > 0 && !world.failure; runs--) {
+    check = () => {};
+    if (random.below(4) === 0) strike(world);
+    const model = await run(world.load());
+    if (!model) break;
+    const scheduler = new Scheduler(model);
+    check = watch(world, model, scheduler);
+    strike(world);
+    histories = await run(Promise.all(histories.map((history) => chat(world, scheduler, history))));
+    await run(clock.sleep(runs > 1 ? pick([10, 5000]) : 5000));
+    if (runs === 1 && world.engine.usedCells !== model.sequences.usedCells) {
+      world.fail(`the engine holds ${world.engine.usedCells} cells, and ${model.sequences.usedCells} are counted`);
+    }
+    Object.assign(figures, scheduler.tally, {
+      losses: model.usage().nodes.reduce((sum, node) => sum + node.losses, 0),
+    });
+    await run(model.close());
   }
-  const losses = model.usage().nodes.reduce((sum, node) => sum + node.losses, 0);
-  await run(model.close());
-  return { failure: world.failure, endMs: clock.nowMs(), losses, ...scheduler.tally };
+  return { failure: world.failure, endMs: clock.nowMs(), ...figures };
 }

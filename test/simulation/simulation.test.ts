@@ -5,7 +5,7 @@ import { simulate } from "./simulate.js";
 log.level = "silent";
 
 test("in 2,000 seeded clusters, no request fails, no token is lost or repeated, and cells add up", async () => {
-  const seen = { losses: 0, cachedTokens: 0, acceptedTokens: 0, answerTokens: 0 };
+  const seen = { losses: 0, memoryTokens: 0, diskTokens: 0, recomputedTokens: 0, acceptedTokens: 0, answerTokens: 0 };
   for (let seed = 1; seed <= 2000; seed++) {
     const outcome = await simulate(seed);
     expect(outcome.failure, `replay it: npm run simulate -- 1 ${seed}`).toBeUndefined();

@@ -6,6 +6,7 @@ import { seededRandom } from "../../models/generated/random.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { PROTOCOL } from "../../proto/version.js";
 import { FakeClock } from "./fake-clock.js";
+import { FakeDisk } from "./fake-disk.js";
 import { BLOCKS, FakeEngine, toBytes } from "./fake-engine.js";
 import { FakeMachine } from "./fake-machine.js";
 
@@ -15,6 +16,7 @@ const LAYOUT = {
   blockCount: BLOCKS,
   blockDenseBytes: Array(BLOCKS).fill(0),
   width: 8,
+  kvBytesPerToken: 16,
   contextLength: 4096,
   layers: Array.from({ length: BLOCKS }, (_, index) => ({
     index,
@@ -36,13 +38,20 @@ export class World {
   constructor(seed) {
     this.random = seededRandom("simulation", seed);
     this.placement = this.pick(["local", "striped", "stages", "stages", "stages", "stages"]);
-    this.recurrent = this.pick([false, false, false, true]);
+    this.recurrent = this.pick([false, false, true]);
     this.speculates = !this.recurrent && this.pick([false, true]);
     // With few words, n-gram drafts are often right.
     this.words = this.pick([1, 2, 50]);
     this.idleMs = this.pick([300, 1e7, 1e7]);
     this.context = { contextTokens: this.pick([160, 256, 400]), chunkTokens: this.pick([32, 64]), threads: 1 };
     Object.assign(this.context, { sequences: this.pick([1, 3, 4]), maxOutputs: 12 });
+    const slots = this.recurrent ? this.pick([0, 3, 8]) : 0;
+    this.reuse = { cuts: this.recurrent ? "checkpoint" : "anywhere", slots, checkpointBytes: 0, spacing: 16 };
+    this.context.checkpoints = slots;
+    if ((slots > 0 || !this.recurrent) && this.pick([false, true])) {
+      this.reuse.promptCache = { folder: "fake@0", limitBytes: 1e9, segmentTokens: 48 };
+    }
+    this.disk = new FakeDisk(this);
     const workers = this.placement === "local" ? 0 : this.pick([1, 2, 3]);
     this.machines = Array.from({ length: workers }, (_, at) => new FakeMachine(this, at + 1));
   }
@@ -89,14 +98,24 @@ export class World {
       deploy: async (_plan, _worker, { stage: range }) => {
         await clock.sleep(this.pick([1, 1, 200]));
         const stage = range && { first: range.first, end: range.end, storedBlocks: BLOCKS, context };
-        return { protocol: PROTOCOL, engineBuild: ENGINE_BUILD, budgetBytes: 1e6, cache: {}, layers: [], stage };
+        return {
+          protocol: PROTOCOL,
+          engineBuild: ENGINE_BUILD,
+          budgetBytes: 1e6,
+          cache: {},
+          layers: [],
+          stage,
+          promptCache: this.reuse.promptCache,
+        };
       },
+      openPromptDisk: () => this.disk,
       openTables: () => ({ read: (_, tokens) => [{ name: "token_embd.weight", rows: toBytes(tokens) }], close() {} }),
     };
   }
 
   load() {
     const placement = this.#placement();
+    this.engine = undefined;
     const { context, recurrent } = this;
     const own = placement.stages && { ...placement.stages.at(-1), storedBlocks: BLOCKS, last: true };
     const plan = {
@@ -105,6 +124,7 @@ export class World {
       device: { backend: "cpu" },
       stages: own && { own, outline: {}, splitsSequences: recurrent, fixedBatches: true },
       shardedLayers: [],
+      reuse: this.reuse,
       speculation: this.speculates ? { overlaps: true } : undefined,
       context: { ...context, chunkTokens: context.chunkTokens * (own ? 4 : 1) },
       engineContext: context,

@@ -12,10 +12,10 @@ import type { ServiceContext } from "./service-context.js";
 const MAX_RESERVATIONS = 16;
 
 /** Streams that ask for the same experts, cached alike, share one reservation. */
-function signatureOf({ layers, cache, budgetBytes, stage }: Open): string {
+function signatureOf({ layers, cache, budgetBytes, stage, promptCache }: Open): string {
   const hash = createHash("sha256").update(stage?.header ?? "");
   return hash
-    .update(JSON.stringify([layers, cache, budgetBytes, stage && { ...stage, header: "", runId: "" }]))
+    .update(JSON.stringify([layers, cache, budgetBytes, promptCache, stage && { ...stage, header: "", runId: "" }]))
     .digest("hex");
 }
 

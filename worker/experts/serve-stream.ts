@@ -10,7 +10,6 @@ import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.j
 import type { Reply } from "../../proto/generated/titan/v1/Reply.js";
 import type { ServeRequest__Output as ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
-import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import { optimiseSooner } from "../../proto/tier-up.js";
 import { checkCompatible, PROTOCOL } from "../../proto/version.js";
 import type { LoadedShare } from "./loaded-share.js";
@@ -58,13 +57,14 @@ export class ServeStream {
     if (draining) this.#fail(new TitanError("unavailable", "it has been drained"));
   };
 
-  async #receive({ open, frame, step, cancel, settle }: ServeRequest): Promise<void> {
+  async #receive({ open, frame, step, segmentCall, cancel, settle }: ServeRequest): Promise<void> {
     const state = this.#state;
     if (state.kind === "ended") return;
     if (state.kind === "new" && open) return this.#open(open);
     if (state.kind !== "open" || open) throw new TitanError("invalid_input", "a stream starts with one Open");
     if (frame) return this.#serve(state.reservation, frame);
-    if (step) return this.#step(state.reservation, step);
+    if (step) return this.#onStage(state.reservation, step, (stage) => stage.step(step));
+    if (segmentCall) return this.#onStage(state.reservation, segmentCall, (stage) => stage.callStore(segmentCall));
     if (settle) return this.#settle(state.reservation);
     for (const [ticket, { callId, share }] of this.#pending) if (callId === cancel?.callId) share?.cancel(ticket);
   }
@@ -99,9 +99,13 @@ export class ServeStream {
     });
   }
 
-  #step(reservation: Reservation, step: StageStep): Promise<void> {
-    return this.#answer(reservation, { callId: step.callId }, (share) => {
-      if (reservation.user.handle === this.#handle && share instanceof WorkerStage) return share.step(step);
+  #onStage(
+    reservation: Reservation,
+    { callId }: { callId: number },
+    compute: (stage: WorkerStage) => Promise<Result>,
+  ): Promise<void> {
+    return this.#answer(reservation, { callId }, (share) => {
+      if (reservation.user.handle === this.#handle && share instanceof WorkerStage) return compute(share);
       throw new TitanError("invalid_input", "this stream holds no stage");
     });
   }

@@ -3,10 +3,13 @@ import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import type { Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
 import { type CacheOptions, type CacheStatus, type ExpertCache, makeCounters } from "../../native/expert-cache.js";
-import { applyChange, LOOKUP_TABLE, type StoredModel } from "../../native/stage.js";
+import type { SequenceChange } from "../../native/kv-cache.js";
+import { type SegmentCall, SegmentStore } from "../../native/segment-store.js";
+import { LOOKUP_TABLE, type StoredModel } from "../../native/stage.js";
 import { defaultThreads } from "../../native/threads.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
 import type { RouterMatrix__Output as RouterMatrix } from "../../proto/generated/titan/v1/RouterMatrix.js";
+import type { SegmentCall__Output as SentCall } from "../../proto/generated/titan/v1/SegmentCall.js";
 import type { Stage__Output as Stage } from "../../proto/generated/titan/v1/Stage.js";
 import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import { checkStageContext } from "./check-stage.js";
@@ -46,6 +49,7 @@ export class WorkerStage {
   readonly #engine: Engine;
   /** Absent if llama.cpp holds the experts. */
   cache: ExpertCache | undefined;
+  #store: SegmentStore | undefined;
   #fixed = { bytes: 0, expertBytes: 0, backend: "", maxTokens: 0 };
 
   constructor({ native }: ServiceContext) {
@@ -83,6 +87,11 @@ export class WorkerStage {
       nodeCount: 1,
       hedge: false,
     });
+    if (open.promptCache) {
+      const { folder, limitBytes, diskLimitBytes } = open.promptCache;
+      const scope = { folder, backend: context.device.backend, first: stage.first, end: stage.end };
+      this.#store = new SegmentStore(context.openPromptDisk(limitBytes, diskLimitBytes), this.#engine, scope);
+    }
     this.cache = whole ? undefined : this.#engine;
     const held = whole ? expertBytes : 0;
     this.#fixed = {
@@ -121,9 +130,21 @@ export class WorkerStage {
       tokens: Array.from({ length: entry.tokenCount }, () => row++),
       sample: false,
     }));
-    const changed = changes.map((change) => applyChange(this.#engine, change));
-    const [result] = await Promise.all([this.#engine.step(numbered, false, step), ...changed]);
+    const [, result] = await Promise.all([this.#apply(changes), this.#engine.step(numbered, false, step)]);
     return { rows: result.boundary, busyMs: result.elapsedMs };
+  }
+
+  async callStore({ changes, ...call }: SentCall): Promise<{ lacking: number[] }> {
+    if (!this.#store || !["check", "save", "restore"].includes(call.kind)) {
+      throw new TitanError("invalid_input", "this stage has no prompt cache, or no such call");
+    }
+    const [, lacking] = await Promise.all([this.#apply(changes), this.#store.call(call as SegmentCall)]);
+    return { lacking };
+  }
+
+  #apply(changes: SequenceChange[]): Promise<number[]> {
+    for (const change of changes) this.#store?.noteChange(change);
+    return Promise.all(changes.map((change) => this.#engine.changeSequence(change)));
   }
 
   cancel(): void {

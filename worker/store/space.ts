@@ -1,12 +1,6 @@
-import { statfs } from "node:fs/promises";
-import { GiB } from "../../core/units.js";
+import { spareBytesAt } from "../../core/spare-disk.js";
+import { PromptFolder } from "../../native/prompt-folder.js";
 import { checkRoom, type Room } from "../../proto/room.js";
-
-/** What a deploy may take. A machine with a full disk stops working, so a fiftieth stays free, up to 1 GiB. */
-async function spareBytesAt(path: string): Promise<number> {
-  const { bavail, blocks, bsize } = await statfs(path);
-  return Math.max(0, Math.floor(bavail * bsize - Math.min(GiB, (blocks * bsize) / 50)));
-}
 
 export interface Claim {
   /** Says that these bytes are on disk now, where they count by themselves. */
@@ -41,10 +35,21 @@ export class Space {
     };
   }
 
+  /** The prompt cache may take `wantedBytes`, and under a limit only what the models leave. */
+  promptFolder(wantedBytes: number, askedLimitBytes: number): PromptFolder {
+    return new PromptFolder(this.#dir, async () => {
+      const { diskLimitBytes, usedBytes } = await this.room(askedLimitBytes);
+      return diskLimitBytes > 0 ? Math.min(wantedBytes, diskLimitBytes - usedBytes) : wantedBytes;
+    });
+  }
+
   /** Sets `bytes` aside, or throws. `replacedBytes` will go once they are written, so the limit does not count them. */
   async claim(bytes: number, askedLimitBytes: number, replacedBytes = 0): Promise<Claim> {
     const room = await this.room(askedLimitBytes);
     checkRoom({ ...room, usedBytes: Math.max(0, room.usedBytes - replacedBytes) }, bytes);
+    if (room.diskLimitBytes > 0) {
+      await new PromptFolder(this.#dir, async () => room.diskLimitBytes - room.usedBytes - bytes).makeRoom(0);
+    }
     let leftBytes = bytes;
     this.#claimedBytes += bytes;
     const written = (count: number): void => {

@@ -82,14 +82,14 @@ function transferHandler<Request extends RecordMessage, Response, Opening>(
   };
 }
 
-export function storeService({ store, options }: WorkerContext): StoreServiceHandlers {
+export function openDisk({ store, options }: WorkerContext): Disk {
   const models = new ModelFolder(store.modelsDir);
-  const space = new Space(
-    store.dir,
-    options.diskLimitBytes,
-    async () => (await store.size()).bytes + (await models.usedBytes()),
-  );
-  const disk = { store, models, space };
+  const usedBytes = async (): Promise<number> => (await store.size()).bytes + (await models.usedBytes());
+  return { store, models, space: new Space(store.dir, options.diskLimitBytes, usedBytes) };
+}
+
+export function storeService(disk: Disk): StoreServiceHandlers {
+  const { store, models, space } = disk;
   return {
     Want: unaryHandler((request) => want(disk, request)),
     Room: unaryHandler(({ diskLimitBytes }) => store.prepare().then(() => space.room(diskLimitBytes))),
@@ -100,6 +100,7 @@ export function storeService({ store, options }: WorkerContext): StoreServiceHan
         bytes: pruned.bytes + (await models.prune(keepFiles, dryRun)),
       };
     }),
+    SurveyPrompts: unaryHandler(async ({ clear }) => ({ models: await space.promptFolder(0, 0).survey(clear) })),
     Put: transferHandler(
       (first) => first.begin,
       (begin, exchange) => put(disk, begin, exchange),

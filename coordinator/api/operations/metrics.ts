@@ -9,6 +9,9 @@ type Reading<Source> = [name: string, help: string, read: (source: Source) => nu
 const SERVICE_READINGS: Reading<Service>[] = [
   ["prompt_tokens_total", "Prompt tokens computed", ({ scheduler }) => scheduler.tally.promptTokens],
   ["cached_tokens_total", "Prompt tokens reused", ({ scheduler }) => scheduler.tally.cachedTokens],
+  ["memory_tokens_total", "Prompt tokens reused from memory", ({ scheduler }) => scheduler.tally.memoryTokens],
+  ["disk_tokens_total", "Prompt tokens restored from disk", ({ scheduler }) => scheduler.tally.diskTokens],
+  ["recomputed_tokens_total", "Tokens computed a second time", ({ scheduler }) => scheduler.tally.recomputedTokens],
   ["generated_tokens_total", "Tokens of answers", ({ scheduler }) => scheduler.tally.answerTokens],
   ["drafted_tokens_total", "Tokens that speculation guessed", ({ scheduler }) => scheduler.tally.draftedTokens],
   ["accepted_tokens_total", "Guessed tokens that were right", ({ scheduler }) => scheduler.tally.acceptedTokens],

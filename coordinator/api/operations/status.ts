@@ -23,6 +23,7 @@ function describeRequest(request: Request): object {
     age_ms: performance.now() - request.submittedAtMs,
     prompt_tokens: prompt.length,
     cached_tokens: request.cachedTokens,
+    disk_tokens: request.restoredTokens,
     read_tokens: Math.min(prompt.length, request.sequence?.tokens.length ?? 0),
     answer_tokens: request.answerTokens,
     max_tokens: maxTokens ?? null,
@@ -38,7 +39,7 @@ function streamedLayers({ plan: { layout }, topology: { placement, stages, nodes
 }
 
 function describeService({ model, scheduler, names, options }: Service): object {
-  const { layout, admission, context } = model.plan;
+  const { layout, admission, context, reuse } = model.plan;
   const { placement, epoch, stages, nodes } = model.topology;
   const { requests, tally } = scheduler;
   const running = requests.filter(({ sequence }) => sequence).length;
@@ -68,6 +69,8 @@ function describeService({ model, scheduler, names, options }: Service): object 
     nodes: nodeStatuses(model).map(describeNode),
     admission: snakeCased(admission),
     context: { tokens: context.contextTokens, held_tokens: model.sequences.usedCells },
+    checkpoints: { slots: reuse.slots, budget_bytes: reuse.slots * reuse.checkpointBytes },
+    prompt_cache: { limit_bytes: reuse.promptCache?.limitBytes ?? 0 },
     queue: { running, waiting: requests.length - running, max_running: context.sequences, max_waiting: options.queue },
     requests: requests.map(describeRequest),
     totals: snakeCased({ ...tally, decodeTime: snakeCased(tally.decodeTime) }),

@@ -1,6 +1,7 @@
 import { TitanError } from "../../../core/errors.js";
 import type { Constraint, Vocabulary } from "../../../native/chat.js";
 import { checkFits, makePrompt } from "../../inference/prompt.js";
+import { findMarks } from "../../inference/reuse/marks.js";
 import { renderChat } from "./render-chat.js";
 import type { Prepared, Task } from "./task.js";
 
@@ -55,7 +56,8 @@ async function prepareInput(vocabulary: Vocabulary, task: Task, settings: Prepar
     });
   }
   const tokens = await tokenize(vocabulary, prompt, room);
-  return { ...chat, tokens, constraint: { ...constraint, thinkingBudget: input.thinkingBudget } };
+  const marks = countOnly ? undefined : findMarks(vocabulary, tokens, input.messages, constraint.opening);
+  return { ...chat, tokens, marks, constraint: { ...constraint, thinkingBudget: input.thinkingBudget } };
 }
 
 /** Renders and tokenizes a task, and tries out its grammar. See `Preparer` for where this may run. */

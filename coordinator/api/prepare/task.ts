@@ -1,4 +1,5 @@
 import type { AnswerSyntax, Constraint, ToolChoice } from "../../../native/chat.js";
+import type { Marks } from "../../inference/reuse/marks.js";
 
 /** Both APIs' messages and tools come to this, which is the form that chat templates take. */
 export interface ChatMessage {
@@ -44,6 +45,7 @@ export interface Task {
 /** A task as the engine takes it. */
 export interface Prepared {
   tokens: number[];
+  marks?: Marks | undefined;
   stops: string[];
   constraint?: Constraint | undefined;
   /** Absent if the answer is plain text. */

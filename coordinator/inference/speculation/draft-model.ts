@@ -81,7 +81,8 @@ export class DraftModel implements Drafter {
     for (const [sequence, held] of this.#held.entries()) {
       const text = texts.get(sequence);
       const kept = text ? Math.min(commonPrefix(held, text), text.length - 1) : crowded ? 0 : held.length;
-      if (kept < held.length) held.length = await this.#engine.rollback(sequence, kept);
+      if (kept < held.length)
+        held.length = await this.#engine.changeSequence({ sequence, source: sequence, length: kept });
     }
   }
 

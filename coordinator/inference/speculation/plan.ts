@@ -32,7 +32,7 @@ export async function planSpeculation(
     if (speculate !== "auto") log.warn(`speculation is off: ${reason}`);
     return undefined;
   }
-  const overlaps = !probe.slidesWindow();
+  const overlaps = probe.windowTokens() === 0;
   if (typeof speculate === "string") return { draft: undefined, overlaps };
   const { sequences } = context;
   const own = { ...context, chunkTokens: Math.max(DRAFT_CHUNK, 2 * sequences), maxOutputs: sequences };

@@ -2,10 +2,12 @@ import { sum } from "../../../core/statistics.js";
 import { isDense, layersIn } from "../../../models/layout.js";
 import type { Engine, StepEntry } from "../../../native/engine.js";
 import type { CacheStatus } from "../../../native/expert-cache.js";
-import { applyChange, type SequenceChange, type StageRange, type StepFlags } from "../../../native/stage.js";
+import type { SequenceChange } from "../../../native/kv-cache.js";
+import type { SegmentCall, SegmentStore } from "../../../native/segment-store.js";
+import type { StageRange, StepFlags } from "../../../native/stage.js";
 import { minimumArenaBytes } from "../../placement/arenas.js";
 import { layerBytes } from "../../placement/facts.js";
-import type { Environment } from "../environment.js";
+import { type Environment, openSegmentStore } from "../environment.js";
 import type { LoadPlan } from "../load-plan.js";
 import { engineOptions, shardedLayer } from "../model-file.js";
 import type { TopologyStage } from "../topology.js";
@@ -14,9 +16,12 @@ import type { StageRunner } from "./pipeline.js";
 /** A lost worker's stage, run by the coordinator from its own disk. Its experts are read as they are needed. */
 export class LocalStage implements StageRunner {
   readonly #engine: Engine;
+  readonly #environment: Environment;
+  #store: SegmentStore | undefined;
   #hasCache = false;
 
   constructor(environment: Environment) {
+    this.#environment = environment;
     this.#engine = environment.createEngine({ send: () => {}, cancel: () => {} });
   }
 
@@ -29,6 +34,7 @@ export class LocalStage implements StageRunner {
     // There may be no room for a dense model's blocks. Mapped, they are read again as the system sees fit.
     const mapped = isDense(plan.layout) && { stock: true, repack: false, backend: "cpu" as const };
     await this.#engine.load({ ...options, ...mapped, cache: { ...options.cache, capacity: 0 }, stage });
+    this.#store = openSegmentStore(plan, this.#environment, this.#engine, stage);
     this.#hasCache = layers.length > 0;
   }
 
@@ -43,7 +49,11 @@ export class LocalStage implements StageRunner {
 
   /** If it fails, so does the next step, which says why. */
   change(change: SequenceChange): void {
-    applyChange(this.#engine, change).catch(() => {});
+    (async () => this.#engine.changeSequence(change))().catch(() => {});
+  }
+
+  async callStore(call: SegmentCall): Promise<number[]> {
+    return this.#store?.call(call) ?? [...call.segments.keys()];
   }
 
   close(): Promise<void> {

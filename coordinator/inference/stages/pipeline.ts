@@ -1,7 +1,9 @@
 import { TitanError } from "../../../core/errors.js";
 import type { StepEntry, StepResult } from "../../../native/engine.js";
+import type { SequenceChange } from "../../../native/kv-cache.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
-import { applyChange, type SequenceChange, type StepFlags } from "../../../native/stage.js";
+import type { SegmentCall, SegmentStore } from "../../../native/segment-store.js";
+import type { StepFlags } from "../../../native/stage.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
 import { isDueBack } from "../cluster-state.js";
 import type { StagePlan } from "../load-plan.js";
@@ -18,16 +20,21 @@ export interface StageRunner {
   /** Takes the boundary of the stage before, and gives its own. Fails with `not_found` if its KV cache is gone. */
   step(entries: StepEntry[], boundary: Uint8Array, flags: StepFlags): Promise<Uint8Array>;
   change(change: SequenceChange): void;
+  /** See `SegmentStore.call`. */
+  callStore(call: SegmentCall): Promise<number[]>;
 }
 
 /** Runs steps through the workers' stages and then the coordinator's. Several may be in flight. */
 export class Pipeline implements Executor {
+  readonly mixesSequences = false;
   readonly #model: LoadedModel;
+  readonly #store: SegmentStore | undefined;
   readonly #stages: StagePlan;
   readonly #meter: Meter;
   #stepsInFlight = 0;
 
-  constructor(model: LoadedModel, stages: StagePlan, meter: Meter) {
+  constructor(model: LoadedModel, stages: StagePlan, meter: Meter, store: SegmentStore | undefined) {
+    this.#store = store;
     this.#model = model;
     this.#stages = stages;
     this.#meter = meter;
@@ -58,9 +65,24 @@ export class Pipeline implements Executor {
   }
 
   /** All stages have the same kind of memory, so the last one speaks for them. */
-  change(change: SequenceChange): Promise<number> {
+  async change(change: SequenceChange): Promise<number> {
     this.#changeUpstream(change);
-    return applyChange(this.#model.engine, change);
+    return this.#model.engine.changeSequence(change);
+  }
+
+  /** A stage that has missed a change must save nothing, and one that is lost lacks everything. */
+  async callStores(call: SegmentCall): Promise<number[]> {
+    const { topology, supervisor } = this.#model;
+    const all = [...call.segments.keys()];
+    if (!supervisor.state.cachesIntact) return all;
+    const answers = topology.stages.map((stage) =>
+      supervisor
+        .runnerOf(stage)
+        .callStore(call)
+        .catch(() => all),
+    );
+    const lacking = new Set((await Promise.all([(this.#store as SegmentStore).call(call), ...answers])).flat());
+    return all.filter((at) => lacking.has(at));
   }
 
   #changeUpstream(change: SequenceChange): void {

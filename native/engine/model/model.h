@@ -43,6 +43,8 @@ struct ModelOptions {
 struct ContextOptions {
   uint32_t contextTokens, chunkTokens, sequences, maxOutputs;
   int threads;
+  /// The slots that `KvCache` has.
+  uint32_t checkpoints = 0;
 };
 
 struct MemoryUse {

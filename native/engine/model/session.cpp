@@ -34,7 +34,8 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
       threads_(options.context.threads, options.spin),
       model_(options.model, cancelled, &threads_),
       routing_(std::move(options.routing)),
-      context_(model_.makeContext(options.context, routing_.tap())) {
+      context_(model_.makeContext(options.context, routing_.tap())),
+      kvCache_(context_.get(), model_, limits_) {
   llama_attach_threadpool(context_.get(), threads_.pool(), threads_.pool());
   if (options.model.repack && options.model.weights != ModelOptions::Weights::Stock) {
     ggml_backend_sched_t scheduler = context_->get_sched();
@@ -93,8 +94,7 @@ void Session::validate(const std::vector<StepEntry>& entries) const {
       throw Error("invalid_input", "sequence ", entry.sequence, " cannot verify ", entry.drafted, " drafted tokens");
     }
     // llama.cpp lets an empty sequence start anywhere, which would hide that a stage has lost its cache.
-    if (model_.boundary() &&
-        llama_memory_seq_pos_max(llama_get_memory(context_.get()), entry.sequence) + 1 != entry.position) {
+    if (model_.boundary() && kvCache_.length(entry.sequence) != entry.position) {
       throw Error("not_found", "this stage does not hold the ", entry.position, " tokens of sequence ", entry.sequence);
     }
     tokens += entry.tokens.size(), outputs += entry.outputs;
@@ -134,7 +134,7 @@ Sampled Session::draw(const StepEntry& entry, int end, std::vector<Sampled>& acc
       accepted.push_back(std::move(sampled));
       continue;
     }
-    if (left > 0) rollback(entry.sequence, entry.position + int(entry.tokens.size()) - left);
+    if (left > 0) kvCache_.rollback(entry.sequence, entry.position + int(entry.tokens.size()) - left);
     if (!sampled.failure.empty()) samplers_.erase(entry.sequence);
     return sampled;
   }
@@ -162,7 +162,9 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
     decode({int32_t(tokens.size()), tokens.data(), nullptr, positions.data(), ones.data(), sequences.data(),
             wanted.data()});
   } catch (...) {
-    for (const StepEntry& entry : entries) rollback(entry.sequence, entry.position);
+    // Only the caller knows which checkpoint to go back to, and forgetting all would leave none of use.
+    if (limits_.checkpoints > 0) throw;
+    for (const StepEntry& entry : entries) kvCache_.rollback(entry.sequence, entry.position);
     throw;
   }
 
@@ -174,45 +176,12 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
       const float* logits = llama_get_logits_ith(context_.get(), i);
       result.logits.insert(result.logits.end(), logits, logits + vocabularySize);
     }
-    if (entry.outputs > 1 && llama_model_n_swa(model_.get()) > 0) {
-      lastSteps_[entry.sequence] = {entry.position,
-                                    llama_memory_seq_pos_min(llama_get_memory(context_.get()), entry.sequence)};
-    }
+    if (entry.outputs > 1) kvCache_.noteStep(entry.sequence, entry.position);
     result.accepted.emplace_back();
     result.sampled.push_back(entry.sample ? draw(entry, end, result.accepted.back()) : Sampled{});
   }
   result.elapsedMs = nowMs() - startMs;
   return result;
-}
-
-/// A sliding window gives away the cells behind it, so an earlier position may no longer see all that it should.
-bool Session::isBlindAt(int sequence, int position) const {
-  llama_memory_t memory = llama_get_memory(context_.get());
-  int window = llama_model_n_swa(model_.get());
-  if (window == 0 || position > llama_memory_seq_pos_max(memory, sequence)) return false;
-  int oldest = llama_memory_seq_pos_min(memory, sequence);
-  // A step keeps all that its own tokens see, which is less than `window` where attention is in chunks.
-  auto last = lastSteps_.find(sequence);
-  if (last != lastSteps_.end() && position >= last->second.first && oldest <= last->second.second) return false;
-  return oldest > std::max(0, position - window + 1);
-}
-
-int Session::rollback(int sequence, int position) {
-  if (uint32_t(sequence) >= limits_.sequences) throw Error("invalid_input", "there is no sequence ", sequence);
-  llama_memory_t memory = llama_get_memory(context_.get());
-  if (!memory) return 0;
-  bool blind = isBlindAt(sequence, position);
-  lastSteps_.erase(sequence);
-  if (blind || !llama_memory_seq_rm(memory, sequence, position, -1)) llama_memory_seq_rm(memory, sequence, -1, -1);
-  return llama_memory_seq_pos_max(memory, sequence) + 1;
-}
-
-int Session::copy(int from, int to, int length) {
-  if (uint32_t(from) >= limits_.sequences || from == to) throw Error("invalid_input", "cannot copy sequence ", from);
-  rollback(to, 0);
-  // All of it and then back, since a recurrent state cannot be copied in part.
-  if (llama_memory_t memory = llama_get_memory(context_.get())) llama_memory_seq_cp(memory, from, to, -1, -1);
-  return rollback(to, length);
 }
 
 }  // namespace titan

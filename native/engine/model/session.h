@@ -10,6 +10,7 @@
 #include "model/model.h"
 #include "model/use-counts.h"
 #include "routing/routing.h"
+#include "state/kv-cache.h"
 
 namespace titan {
 
@@ -63,15 +64,12 @@ class Session {
   /// Setting `cancelled` fails the load or the step that is under way. Clear it before the next.
   Session(SessionOptions options, Transport transport, const std::atomic<bool>& cancelled);
 
-  /// Runs one batch. If it throws, its sequences are rolled back to where they were.
+  /// Runs one batch. If it throws, its sequences are rolled back; with checkpoints, the caller does that.
   StepResult step(const std::vector<StepEntry>& entries, bool wantLogits);
-  /// Forgets a sequence from `position` on. A recurrent model can only forget all of it. Returns what is left.
-  int rollback(int sequence, int position);
-  /// Makes `to` the first `length` tokens of `from`, which then share their memory. Returns what `to` holds.
-  int copy(int from, int to, int length);
   void setSampler(int sequence, Sampler sampler) { samplers_.insert_or_assign(sequence, std::move(sampler)); }
 
   Model& model() { return model_; }
+  KvCache& kvCache() { return kvCache_; }
   Routing& routing() { return routing_; }
   const UseCounts& uses() const { return uses_; }
 
@@ -85,7 +83,6 @@ class Session {
   void validate(const std::vector<StepEntry>& entries) const;
   void decode(const llama_batch& batch);
   Sampled draw(const StepEntry& entry, int end, std::vector<Sampled>& accepted);
-  bool isBlindAt(int sequence, int position) const;
 
   const std::atomic<bool>& cancelled_;
   ContextOptions limits_;
@@ -94,12 +91,11 @@ class Session {
   Model model_;
   Routing routing_;
   llama_context_ptr context_;
+  KvCache kvCache_;
   std::unique_ptr<ExpertNode> local_;
   std::unique_ptr<Calls> calls_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::map<int, Sampler> samplers_;
-  /// By sequence: where its last step began, and the oldest position that it held after that step.
-  std::map<int, std::pair<int, int>> lastSteps_;
   UseCounts uses_;
 };
 

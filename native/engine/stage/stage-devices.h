@@ -31,6 +31,11 @@ class StageDevices {
   /// Call it between loading the model and making a context.
   void loaded() { loading_ = false; }
 
+  /// Whether a tensor lies in another stage's layer, and so has no bytes.
+  static bool isElsewhere(const ggml_tensor* tensor) {
+    return tensor->buffer->buft->iface.alloc_buffer == allocateNothing;
+  }
+
   Boundary boundary;
 
  private:
