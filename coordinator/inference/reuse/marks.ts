@@ -16,6 +16,17 @@ export interface Marks {
   opening: number;
 }
 
+/** Where a message last starts and ends before `end`, or -1. It is never part of a word, as "hi" is of "<think>". */
+function lastPlaceOf(message: string, text: string, end: number): number {
+  const joins = (place: number): boolean => /^[a-z]{2}$/i.test(text.slice(Math.max(0, place - 1), place + 1));
+  for (let latest = end - message.length; message && latest >= 0; ) {
+    const start = text.lastIndexOf(message, latest);
+    if (start < 0 || !(joins(start) || joins(start + message.length))) return start;
+    latest = start - 1;
+  }
+  return -1;
+}
+
 /** Finds the messages and the answer's `opening` in a prompt's tokens, whatever its template. */
 export function findMarks(
   vocabulary: Pick<Vocabulary, "piece">,
@@ -38,8 +49,7 @@ export function findMarks(
   const firstTurn = messages.findIndex(({ role }) => role !== "system" && role !== "developer");
   // From the end, since a short message may well occur in the tools' descriptions too.
   for (const { content } of messages.slice(firstTurn).toReversed()) {
-    const wanted = Buffer.from(content.trim()).toString("latin1");
-    const start = wanted && wanted.length <= end ? text.lastIndexOf(wanted, end - wanted.length) : -1;
+    const start = lastPlaceOf(Buffer.from(content.trim()).toString("latin1"), text, end);
     if (start < 0) continue;
     end = start;
     marks.turns.unshift(Math.max(0, tokensBefore(start) - LEAD_TOKENS));
