@@ -218,8 +218,13 @@ describe.skipIf(skipWithoutNetwork())("three bare hosts", () => {
 
   test("`down --purge` removes only what Titan put there", async () => {
     await hosts[1].ssh(`echo mine >"Zoë's disk/notes.txt"; mkdir .titan/models; echo mine >.titan/models/own.gguf`);
+    writeCluster(laptop, { workers });
+    const chat = ["chat", model, "-n", "2", "--placement", "stages", "--system", "Be brief. ".repeat(20)];
+    expect((await laptop.titan(chat, { input: "Hello\n" })).code).toBe(0);
+    expect((await report(laptop, ["prompt-cache"])).nodes.host2.models).toHaveLength(1);
     writeCluster(laptop, { coordinator: "host1", workers });
     expect(each((await report(laptop, ["down", "--purge"])).nodes, "result")).toEqual(Array(4).fill("purged"));
+    expect(existsSync(join(laptop.home, ".titan", "prompt-cache"))).toBe(false);
     const bare = [".ssh", ".ssh/authorized_keys"];
     const own = [".titan", ".titan/models", ".titan/models/own.gguf", "Zoë's disk", "Zoë's disk/notes.txt"];
     expect(hosts.map(({ home }) => filesUnder(home))).toEqual([bare, [...bare, ...own], bare]);

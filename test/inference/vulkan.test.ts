@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { describeNodes } from "../../coordinator/inference/nodes.js";
 import { addon } from "../../native/addon.js";
+import { ask } from "../reuse/conversation.js";
 import { generatedModel } from "../support/generated-models.js";
 import { allLogits, meanKl, withLoaded } from "../support/logits.js";
 import { allInSlots, share, useWorkers, variedTokens } from "../support/sharding.js";
@@ -57,4 +58,14 @@ test("on Vulkan, a prompt agrees with stock in one bank, over several, in waves,
   for (const options of [await allInSlots(path), overBanks, { memory: share(0.25) }, remote]) {
     expect(meanKl(stock, await logitsOf(options), tokens.length)).toBeLessThan(MAX_KL);
   }
+});
+
+test("on Vulkan, a conversation from disk goes on as one from memory", { timeout: 600_000 }, async ({ skip }) => {
+  skip(!hasVulkan, "needs a Vulkan driver, and a build with TITAN_GPU=vulkan");
+  const path = await generatedModel("olmoe", { layers: 2, denseType: "q8_0" });
+  const options = { backend: "auto", ctx: 256, chunk: 4, threads: 1, conversations: true, promptCache: 1e9 };
+  const request = { prompt: variedTokens(68, 320) };
+  const kept = await withLoaded(path, options, (model) => ask(model, request).then(() => ask(model, request)));
+  const restored = await withLoaded(path, options, (model) => ask(model, request));
+  expect(restored).toMatchObject({ restoredTokens: 67, odds: kept.odds });
 });

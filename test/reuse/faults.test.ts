@@ -24,7 +24,8 @@ test("a prompt that its client leaves in mid-step goes on from its last checkpoi
   await withLoaded(await hybrid(), options, async (model) => {
     const leaving = new AbortController();
     const left = ask(model, { ...long, signal: leaving.signal }).catch(() => "left");
-    while (!(model.sequences.all[0].tokens.length > 300 && model.sequences.all[0].stepping)) await new Promise(setImmediate);
+    while (!(model.sequences.all[0].tokens.length > 300 && model.sequences.all[0].stepping))
+      await new Promise(setImmediate);
     leaving.abort();
     expect(await left).toBe("left");
     await until("its sequence to be free", () => model.sequences.idle.length === 2);
@@ -85,7 +86,9 @@ test("on a worker with a limit, conversations take what the models leave, and gi
   for (const number of [1, 2, 3, 4, 5]) await folder.write(pathOf(number), [Buffer.alloc(1000)], 1000 * number);
   expect(held()).toEqual(["3", "4", "5"]);
   expect(statSync(folder.dir).mode & 0o777).toBe(0o700);
-  await expect(folder.write(pathOf(6), [Buffer.alloc(5000)], 6000)).rejects.toMatchObject({ code: "resource_exhausted" });
+  await expect(folder.write(pathOf(6), [Buffer.alloc(5000)], 6000)).rejects.toMatchObject({
+    code: "resource_exhausted",
+  });
   await space.claim(2500, 0);
   expect(held()).toEqual(["5"]);
   expect(await new PromptFolder(dir).survey(false)).toEqual([{ model: "toy", files: 1, bytes: 1000, usedAtMs: 5000 }]);

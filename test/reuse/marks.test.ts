@@ -40,7 +40,8 @@ test.each(["Qwen3.5-4B", "openai-gpt-oss-120b", "MiniMax-M2", "GLM-4.6"])(
 
 test("steps end at marks that are far enough apart, and at fewer where experts stream", () => {
   const marks = { turns: [1000, 1100, 2000, 3000], opening: 3500 };
-  const stops = (facts, slots = 16) => chooseStops(marks, { start: 0, parting: 0, streams: false, ...facts }, { slots, spacing: 224 });
+  const stops = (facts, slots = 16) =>
+    chooseStops(marks, { start: 0, parting: 0, streams: false, ...facts }, { slots, spacing: 224 });
   expect(stops({})).toEqual([1000, 2000, 3000, 3500]);
   expect(stops({ streams: true })).toEqual([1000, 3000, 3500]);
   expect(stops({ start: 1000, parting: 1600 })).toEqual([1600, 2000, 3000, 3500]);
@@ -64,11 +65,14 @@ test("a full table gives up a checkpoint that serves nobody, and then the oldest
 
 const REQUESTS = join(packageRoot, "..", "shared", "inputs", "requests", "hybrid-next-turn.json");
 
-test.skipIf(!existsSync(REQUESTS))("a hybrid reuses its prompt under Qwen3.5's template (needs ../shared)", async () => {
-  const { chat_template, post, bodies } = JSON.parse(readFileSync(REQUESTS, "utf8"));
-  const server = await startServer(await generatedModel("lfm2moe"), ["--chat-template", template(chat_template)]);
-  onTestFinished(() => server.stop());
-  const usages = [];
-  for (const body of bodies) usages.push((await (await server.post(post, body)).json()).usage);
-  expect(usages[0].prompt_tokens - usages[1].prompt_tokens_details.cached_tokens).toBeLessThan(40);
-});
+test.skipIf(!existsSync(REQUESTS))(
+  "a hybrid reuses its prompt under Qwen3.5's template (needs ../shared)",
+  async () => {
+    const { chat_template, post, bodies } = JSON.parse(readFileSync(REQUESTS, "utf8"));
+    const server = await startServer(await generatedModel("lfm2moe"), ["--chat-template", template(chat_template)]);
+    onTestFinished(() => server.stop());
+    const usages = [];
+    for (const body of bodies) usages.push((await (await server.post(post, body)).json()).usage);
+    expect(usages[0].prompt_tokens - usages[1].prompt_tokens_details.cached_tokens).toBeLessThan(40);
+  },
+);
