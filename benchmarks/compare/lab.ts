@@ -4,6 +4,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { cliScript } from "../../core/paths.js";
 import { median } from "../../core/statistics.js";
 import { watchChild } from "../../test/support/cli.js";
@@ -14,9 +15,10 @@ import { converse, LIFETIME_MS, relayProgram } from "./programs.js";
 const LIFTED = { megabits: 100_000, roundTripMs: 0 };
 /** With this many cores, the relay gets one to itself. */
 const CORES_TO_SPIN = 8;
+const DIAL_FROM = fileURLToPath(new URL("dial-from.cjs", import.meta.url));
 
-async function namespaces() {
-  const network = await createNetwork({ hosts: 2, link: true, lifetimeMs: LIFETIME_MS });
+async function namespaces(hosts) {
+  const network = await createNetwork({ hosts, link: true, lifetimeMs: LIFETIME_MS });
   let lastPort = 20_000;
   return {
     coordinator: network.coordinator,
@@ -50,7 +52,7 @@ async function echoMs(portTo = async (port) => port) {
   return median(times);
 }
 
-async function relayed() {
+async function relayed(hostCount) {
   const folder = mkdtempSync(join(tmpdir(), "titan-compare-"));
   const children = [];
   const close = () => {
@@ -58,9 +60,11 @@ async function relayed() {
     rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
   };
   process.once("exit", close);
-  const [coordinator, ...hosts] = ["coordinator", "host1", "host2"].map((name) => {
+  const [coordinator, ...hosts] = Array.from({ length: 1 + hostCount }, (_, at) => {
+    const name = at === 0 ? "coordinator" : `host${at}`;
     const titanHome = join(folder, name);
-    const { TITAN_KEYS, ...env } = { ...process.env, TITAN_HOME: titanHome };
+    const { TITAN_KEYS, ...env } = { ...process.env, TITAN_HOME: titanHome, RELAY_SOURCE: `127.0.0.${at + 1}` };
+    if (at > 0) env.NODE_OPTIONS = `${env.NODE_OPTIONS ?? ""} --require ${JSON.stringify(DIAL_FROM)}`;
     const start = ([program, ...args], { timeoutMs }) => {
       children.push(spawn(program, args.map(String), { cwd: folder, env, timeout: timeoutMs, killSignal: "SIGKILL" }));
       return watchChild(children.at(-1));
@@ -73,7 +77,7 @@ async function relayed() {
     asked = asked.then(() => relay.ask(...words));
     return asked;
   };
-  const portTo = (port) => ask("open", port);
+  const portTo = (port, host = hosts[0]) => ask("open", port, 2 + hosts.indexOf(host));
   // As on the test network, the delay is corrected for what the kernel adds.
   const directMs = await echoMs();
   const addedMs = async () => (await echoMs(portTo)) - directMs;
@@ -94,18 +98,18 @@ async function relayed() {
   };
 }
 
-/** A coordinator and two hosts with a cluster's keys: on the test network, or else behind the relay. */
-export async function openLab({ relay }) {
-  const lab = relay || networkUnavailable() ? await relayed() : await namespaces();
+/** A coordinator and its hosts with a cluster's keys: on the test network, or else behind the relay. */
+export async function openLab({ relay, hosts = 2 }) {
+  const lab = relay || networkUnavailable() ? await relayed(hosts) : await namespaces(hosts);
   const joinFile = join(lab.coordinator.titanHome, "join.json");
   await converse(lab.coordinator, [process.execPath, cliScript, "init", "--json", "--join-file", joinFile]).hear();
   return {
     ...lab,
     joinFile,
-    /** A port for a host to listen on, and the one by which the coordinator reaches that. */
-    async ports() {
+    /** A port for a host to listen on, and the one by which the others reach that. */
+    async ports(host) {
       const listen = await lab.freePort();
-      return { listen, dial: await lab.portTo(listen) };
+      return { listen, dial: await lab.portTo(listen, host) };
     },
     /** Takes the link's limits away while weights travel, which no row times. */
     async lifted(work) {

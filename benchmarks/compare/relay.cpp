@@ -1,9 +1,10 @@
-// relay SPIN: the coordinator's cable as a TCP relay on loopback, for machines that cannot make the test network.
-// All connections share one full-duplex wire. With SPIN 1 it never sleeps, which keeps it exact to microseconds.
+// relay SPIN: a switch and its cables as a TCP relay on loopback, for machines that cannot make the test network.
+// Each machine has a full-duplex cable, which all its connections share. Machine N dials from 127.0.0.N, and the
+// coordinator is 1. With SPIN 1 it never sleeps, which keeps it exact to microseconds.
 // It answers each line of its input with a line, and ends with its input:
 //
 //   link MEGABITS_PER_SECOND ONE_WAY_MICROSECONDS
-//   open PORT     gives a new port that leads to that one
+//   open PORT N   gives a new port that leads to that one of machine N
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
@@ -29,7 +30,7 @@ constexpr int kSegmentBytes = 1448, kOverheadBytes = 90;
 constexpr double kPieceUs = 100, kBacklogUs = 1000;
 constexpr size_t kMaxPieces = 256;
 
-double megabits = 1000, oneWayUs = 400, wireFreeUs[2];
+double megabits = 1000, oneWayUs = 400, sendsFreeUs[256], receivesFreeUs[256];
 
 double nowUs() {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -43,7 +44,9 @@ struct Piece {
 };
 
 struct Flow {
-  int from, to, wire;
+  int from, to;
+  /// The machines at the two ends.
+  uint8_t sender, receiver;
   bool ended = false;
   std::deque<Piece> queue;
 
@@ -56,8 +59,11 @@ struct Flow {
     if (size < 0 && errno == EAGAIN) return;
     if (size <= 0) ended = true, size = 0;
     double bits = 8.0 * (size + kOverheadBytes * ((size + kSegmentBytes - 1) / kSegmentBytes));
-    wireFreeUs[wire] = std::max(wireFreeUs[wire], nowUs()) + bits / megabits;
-    queue.push_back({wireFreeUs[wire] + oneWayUs, {buffer, buffer + size}});
+    // The switch forwards the start of a piece while its end is still arriving.
+    double startUs = std::max(sendsFreeUs[sender], nowUs());
+    sendsFreeUs[sender] = startUs + bits / megabits;
+    receivesFreeUs[receiver] = std::max(receivesFreeUs[receiver], startUs) + bits / megabits;
+    queue.push_back({receivesFreeUs[receiver] + oneWayUs, {buffer, buffer + size}});
   }
 
   void deliver() {
@@ -73,6 +79,7 @@ struct Flow {
 
 struct Door {
   int socket, target;
+  uint8_t machine;
 };
 
 std::vector<Door> doors;
@@ -80,30 +87,32 @@ std::list<Flow> flows;
 
 sockaddr_in loopback(int port) { return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}}; }
 
-int openDoor(int target) {
+int openDoor(int target, uint8_t machine) {
   sockaddr_in address = loopback(0);
   socklen_t size = sizeof address;
   int door = socket(AF_INET, SOCK_STREAM, 0);
   if (bind(door, (sockaddr*)&address, size) || listen(door, 64)) perror("relay"), _exit(1);
   getsockname(door, (sockaddr*)&address, &size);
-  doors.push_back({door, target});
+  doors.push_back({door, target, machine});
   return ntohs(address.sin_port);
 }
 
 void admit(const Door& door) {
-  sockaddr_in address = loopback(door.target);
-  int near = accept(door.socket, nullptr, nullptr), far = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+  sockaddr_in address = loopback(door.target), source;
+  socklen_t size = sizeof source;
+  int near = accept(door.socket, (sockaddr*)&source, &size), far = socket(AF_INET, SOCK_STREAM, 0), on = 1;
   if (connect(far, (sockaddr*)&address, sizeof address)) return void((close(near), close(far)));
   for (int end : {near, far}) setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), fcntl(end, F_SETFL, O_NONBLOCK);
-  flows.push_back({near, far, 0});
-  flows.push_back({dup(far), dup(near), 1});
+  uint8_t dialler = ntohl(source.sin_addr.s_addr);
+  flows.push_back({near, far, dialler, door.machine});
+  flows.push_back({dup(far), dup(near), door.machine, dialler});
 }
 
 void obey() {
   char line[128] = {};
-  int port = 0;
+  int port = 0, machine = 0;
   if (read(0, line, sizeof line - 1) <= 0) _exit(0);
-  if (sscanf(line, "open %d", &port) == 1) port = openDoor(port);
+  if (sscanf(line, "open %d %d", &port, &machine) == 2) port = openDoor(port, machine);
   sscanf(line, "link %lf %lf", &megabits, &oneWayUs);
   dprintf(1, "%d\n", port);
 }
@@ -120,7 +129,7 @@ int main(int, char** argv) {
     flows.remove_if([](Flow& flow) { return flow.deliver(), flow.done() && (close(flow.from), close(flow.to), true); });
     double now = nowUs(), wakeUs = spin ? now : now + 5e5;
     for (const Flow& flow : flows) {
-      double openUs = wireFreeUs[flow.wire] - kBacklogUs;
+      double openUs = std::max(sendsFreeUs[flow.sender], receivesFreeUs[flow.receiver]) - kBacklogUs;
       events.push_back({flow.hasRoom() && openUs <= now ? flow.from : -1, POLLIN, 0});
       if (openUs > now) wakeUs = std::min(wakeUs, openUs);
       // A piece that is overdue waits for room in its socket.

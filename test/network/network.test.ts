@@ -38,7 +38,17 @@ describe.skipIf(skipWithoutNetwork())("the test network", () => {
     await network.setLink({ roundTripMs: 0.8, megabits: 1 });
     // A ping and its answer are each 122 bytes on the wire.
     expect(network.link.roundTripMs).toBeGreaterThan(1.9);
+    expect(await network.hosts[1].ping(network.hosts[2].address)).toBeGreaterThan(1.9);
     await network.setLink({});
+  });
+
+  test("two hosts can be cut off from each other alone", async () => {
+    const [one, two, three] = network.hosts;
+    const heal = await one.partitionFrom(two);
+    await expect(one.ping(two.address, 1)).rejects.toThrow();
+    expect(await one.ping(three.address, 3)).toBeGreaterThan(0);
+    await heal();
+    await until("the two hosts", () => one.ping(two.address, 1));
   });
 
   test("a host can be cut off, moved, and given a second address", async () => {

@@ -1,6 +1,8 @@
-// delay-line NEAR FAR FIFO: a full-duplex Ethernet cable between two new tap devices, for kernels without netem.
-// A frame leaves when the frames before it and its own bits have crossed the wire, plus the one-way delay.
-// Each line written to FIFO, "MEGABITS_PER_SECOND ONE_WAY_MICROSECONDS", sets both.
+// delay-line FIFO NEAR FAR [NEAR FAR...]: full-duplex Ethernet cables, each between two new tap devices, for kernels
+// without netem. NEAR is a machine's end, and FAR the switch's. A frame waits until those before it have crossed the
+// cable in its direction. A switch forwards the start of a burst while its end is still arriving, so a frame's own
+// time on the wire, and the one-way delay, are added only on its way from the switch.
+// Each line written to FIFO, "MEGABITS_PER_SECOND ONE_WAY_MICROSECONDS", sets both for all cables.
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -10,6 +12,7 @@
 #include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -33,12 +36,11 @@ struct frame {
 };
 
 struct lane {
-  int from, to, first, count;
+  int from, to, first, count, towards_switch;
   int64_t wire_free_ns;
   struct frame queue[QUEUE_FRAMES];
 };
 
-static struct lane lanes[2];
 static double megabits = 1000, one_way_us = 0;
 
 static int64_t now_ns(void) {
@@ -71,8 +73,9 @@ static void take_frames(struct lane *lane) {
     if (frame->size <= 0) return;
     int64_t arrived_ns = now_ns();
     if (lane->wire_free_ns < arrived_ns) lane->wire_free_ns = arrived_ns;
+    frame->due_ns = lane->wire_free_ns;
     lane->wire_free_ns += wire_time_ns(frame);
-    frame->due_ns = lane->wire_free_ns + (int64_t)(one_way_us * 1000);
+    if (!lane->towards_switch) frame->due_ns = lane->wire_free_ns + (int64_t)(one_way_us * 1000);
   }
 }
 
@@ -94,26 +97,30 @@ static void read_settings(int fifo) {
 }
 
 int main(int argc, char **argv) {
-  if (argc != 4) errx(2, "usage: delay-line NEAR FAR FIFO");
-  int fifo = open(argv[3], O_RDWR | O_NONBLOCK);
-  if (fifo < 0) err(1, "cannot open %s", argv[3]);
-  lanes[0].from = lanes[1].to = create_tap(argv[1]);
-  lanes[1].from = lanes[0].to = create_tap(argv[2]);
+  if (argc < 4 || argc % 2) errx(2, "usage: delay-line FIFO NEAR FAR [NEAR FAR...]");
+  int fifo = open(argv[1], O_RDWR | O_NONBLOCK), count = argc - 2;
+  if (fifo < 0) err(1, "cannot open %s", argv[1]);
+  struct lane *lanes = calloc(count, sizeof *lanes);
+  struct pollfd *events = calloc(count + 1, sizeof *events);
+  for (int i = 0; i < count; i++) {
+    lanes[i].from = lanes[i ^ 1].to = create_tap(argv[2 + i]);
+    lanes[i].towards_switch = i % 2 == 0;
+  }
+  events[count] = (struct pollfd){.fd = fifo, .events = POLLIN};
   prctl(PR_SET_TIMERSLACK, 1);
   for (;;) {
-    struct pollfd events[3] = {[2] = {.fd = fifo, .events = POLLIN}};
     int64_t wake_ns = now_ns() + SECOND_NS / 2;
-    for (int i = 0; i < 2; i++) {
-      take_frames(&lanes[i]);
+    for (int i = 0; i < count; i++) {
+      if (events[i].revents & POLLIN) take_frames(&lanes[i]);
       int64_t due_ns = deliver_frames(&lanes[i]);
       if (due_ns < wake_ns) wake_ns = due_ns;
       events[i] = (struct pollfd){.fd = lanes[i].from, .events = lanes[i].count < QUEUE_FRAMES ? POLLIN : 0};
     }
     int64_t wait_ns = wake_ns - now_ns();
-    ppoll(events, 3, &(struct timespec){.tv_nsec = wait_ns > 0 ? wait_ns : 0}, NULL);
-    if (events[2].revents & POLLIN) read_settings(fifo);
-    // A tap also reports an error while it is down, so only one that has been deleted ends the cable.
-    for (int i = 0; i < 2; i++) {
+    ppoll(events, count + 1, &(struct timespec){.tv_nsec = wait_ns > 0 ? wait_ns : 0}, NULL);
+    if (events[count].revents & POLLIN) read_settings(fifo);
+    // A tap also reports an error while it is down, so only one that has been deleted ends the cables.
+    for (int i = 0; i < count; i++) {
       if (!(events[i].revents & POLLERR)) continue;
       if (ioctl(events[i].fd, TUNGETIFF, &(struct ifreq){0}) < 0) return 0;
       usleep(1000);

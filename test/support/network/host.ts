@@ -55,6 +55,17 @@ export class Host extends Machine {
     return ip(this.network.switchNamespace, ...this.#lans().map((lan) => `link set ${portOf(this, lan)} nomaster`));
   }
 
+  /** Cuts this host off from another, in silence, and from nobody else. Returns what undoes that. */
+  async partitionFrom(other) {
+    const isolate = (state) =>
+      ip(
+        this.network.switchNamespace,
+        ...[this, other].map((host) => `link set ${portOf(host, LANS[0])} type bridge_slave isolated ${state}`),
+      );
+    await isolate("on");
+    return () => isolate("off");
+  }
+
   async heal() {
     const commands = this.#lans().map((lan) => `link set ${portOf(this, lan)} master ${lan.bridge}`);
     await ip(this.network.switchNamespace, ...commands);

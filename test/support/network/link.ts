@@ -20,16 +20,18 @@ async function compile() {
   return program;
 }
 
-/** Makes the machine's first cable a delay line, at real-time priority where that is allowed. */
-export async function layDelayLine(switchNamespace, machine) {
+/** Makes each machine's first cable a delay line, at real-time priority where that is allowed. The first has the settings. */
+export async function layDelayLines(switchNamespace, machines) {
   const [lan] = LANS;
-  const fifo = join(machine.dir, "link");
-  await tool("mkfifo", fifo);
-  const line = [await compile(), lan.device, portOf(machine, lan), fifo];
-  const { pid } = daemon(["ip", "netns", "exec", switchNamespace, ...line], join(machine.dir, "link.log"));
-  await until("the delay line", () => tool("ip", "-n", switchNamespace, "link", "show", portOf(machine, lan)));
+  const [{ dir }] = machines;
+  await tool("mkfifo", join(dir, "link"));
+  const ends = machines.map((machine, at) => [`near${at}`, portOf(machine, lan)]);
+  const lines = [await compile(), join(dir, "link"), ...ends.flat()];
+  const { pid } = daemon(["ip", "netns", "exec", switchNamespace, ...lines], join(dir, "link.log"));
+  await until("the delay lines", () => tool("ip", "-n", switchNamespace, "link", "show", ends.at(-1)[1]));
   await tool("chrt", "--fifo", "--pid", 50, pid).catch(() => {});
-  await ip(switchNamespace, `link set ${lan.device} netns ${machine.namespace}`);
+  const moves = machines.map(({ namespace }, at) => `link set near${at} netns ${namespace} name ${lan.device}`);
+  await ip(switchNamespace, ...moves);
 }
 
 /** Sets the rate, then corrects the delay by ping for what the kernel adds. Returns the measured round trip. */

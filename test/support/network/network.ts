@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Host } from "./host.js";
-import { calibrate, GIGABIT, layDelayLine } from "./link.js";
+import { calibrate, GIGABIT, layDelayLines } from "./link.js";
 import { Machine } from "./machine.js";
 import { linkBareTools, prepareClient, prepareSshd, trustHost } from "./sshd.js";
 import { besideThis, daemon, ip, tool } from "./tools.js";
@@ -61,12 +61,15 @@ class Network {
 
 async function wire({ switchNamespace, coordinator, hosts }, delayed) {
   await addSwitch(switchNamespace);
-  for (const machine of [coordinator, ...hosts]) {
+  const machines = [coordinator, ...hosts];
+  for (const machine of machines) {
     mkdirSync(machine.dir);
     await tool("ip", "netns", "add", machine.namespace);
     await ip(machine.namespace, "link set lo up");
-    if (delayed && machine === coordinator) await layDelayLine(switchNamespace, machine);
-    else await layCable(switchNamespace, machine, LANS[0]);
+  }
+  if (delayed) await layDelayLines(switchNamespace, machines);
+  for (const machine of machines) {
+    if (!delayed) await layCable(switchNamespace, machine, LANS[0]);
     await plugIn(switchNamespace, machine, LANS[0], machine.address);
   }
 }
@@ -88,7 +91,7 @@ async function startHosts({ dir, coordinator, hosts }, hostOptions) {
 /**
  * Brings up a network; `down()` removes it. So does its deadline, or the end of this process unless `detached`.
  * - `hosts`: a count, or for each host `{login, known}`. `known: false` leaves it out of the client's known_hosts.
- * - `link`: true or `{megabits, roundTripMs}` makes the coordinator's cable a delay line, which all hosts share.
+ * - `link`: true or `{megabits, roundTripMs}` gives each machine a cable of that rate, and any two that round trip.
  */
 export async function createNetwork({ hosts = 3, link = false, lifetimeMs = 900_000, detached = false } = {}) {
   const reason = networkUnavailable();
