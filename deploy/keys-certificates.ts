@@ -34,6 +34,27 @@ export async function createAuthority(): Promise<KeyFile> {
   return { version: KEY_FILE_VERSION, role: "authority", authority: certificate, certificate, key };
 }
 
+/**
+ * One for all of a cluster's workers. It signs itself, because release 0.1.0 takes any client that the authority has
+ * signed for a coordinator.
+ */
+export async function createPeerKeys(authority: KeyFile): Promise<KeyFile> {
+  const keys = await newKeyPair();
+  const signed = await x509.X509CertificateGenerator.createSelfSigned({
+    ...ALWAYS,
+    name: [{ CN: [`Titan peer ${randomBytes(8).toString("hex")}`] }],
+    keys,
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(false, undefined, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.clientAuth], true),
+    ],
+  });
+  const pair = { certificate: signed.toString("pem"), key: toPem(keys.privateKey) };
+  return { version: KEY_FILE_VERSION, role: "peer", authority: authority.certificate, ...pair };
+}
+
 /** TLS enforces the one use that each role gets: a worker cannot dial, and a coordinator cannot answer. */
 export async function issueCertificate(authority: KeyFile, role: IssuedRole, name: string): Promise<KeyFile> {
   const keys = await newKeyPair();

@@ -12,7 +12,7 @@ import {
   keysDir,
   readKeyFile,
 } from "../proto/key-files.js";
-import { createAuthority, type IssuedRole, issueCertificate } from "./keys-certificates.js";
+import { createAuthority, createPeerKeys, type IssuedRole, issueCertificate } from "./keys-certificates.js";
 
 /** File name to content. Write each with mode 0600 into the other machine's TITAN_HOME/keys, of mode 0700. */
 export type KeyFiles = Record<string, string>;
@@ -37,7 +37,7 @@ async function keepOrCreate(role: KeyRole, path: string, create: () => Promise<K
   return readKeyFile(role, path) ?? keys;
 }
 
-/** Makes whichever of this machine's keys are missing: the authority, a coordinator's and a worker's. */
+/** Makes whichever of this machine's keys are missing: the authority, a coordinator's, a worker's and the peers'. */
 export async function ensureClusterKeys(): Promise<{ clusterId: string; created: boolean }> {
   const created = !readKeyFile("authority");
   if (created && (readKeyFile("coordinator") || readKeyFile("worker"))) {
@@ -46,12 +46,15 @@ export async function ensureClusterKeys(): Promise<{ clusterId: string; created:
     });
   }
   const authority = await keepOrCreate("authority", keyPath("authority"), createAuthority);
-  for (const role of ["coordinator", "worker"] as const) await issueOnce(authority, role, "local", keyPath(role));
+  for (const role of ["coordinator", "worker", "peer"] as const)
+    await issueOnce(authority, role, "local", keyPath(role));
   return { clusterId: clusterId(authority), created };
 }
 
-async function issueOnce(authority: KeyFile, role: IssuedRole, name: string, path: string): Promise<KeyFile> {
-  const keys = await keepOrCreate(role, path, () => issueCertificate(authority, role, name));
+async function issueOnce(authority: KeyFile, role: IssuedRole | "peer", name: string, path: string): Promise<KeyFile> {
+  const keys = await keepOrCreate(role, path, () =>
+    role === "peer" ? createPeerKeys(authority) : issueCertificate(authority, role, name),
+  );
   if (keys.authority === authority.certificate) return keys;
   throw new TitanError("incompatible", `${path} belongs to another cluster than ${keyPath("authority")}`, {
     hint: `Delete ${path} and run the command again.`,
@@ -65,10 +68,13 @@ async function issue(role: IssuedRole, name: string): Promise<string> {
     throw new TitanError("not_found", `${keysDir()} has no cluster authority`, { hint: "Run `titan init` first." });
   }
   const file = `${role}-${createHash("sha256").update(name).digest("hex").slice(0, 16)}.json`;
-  return formatKeyFile(await issueOnce(authority, role, name, join(keysDir(), "issued", file)));
+  const keys = await issueOnce(authority, role, name, join(keysDir(), "issued", file));
+  if (role === "coordinator") return formatKeyFile(keys);
+  const { certificate, key } = await issueOnce(authority, "peer", name, keyPath("peer"));
+  return formatKeyFile({ ...keys, peer: { certificate, key } });
 }
 
-/** What a worker needs. It can answer this cluster's coordinators, and dial nobody. */
+/** What a worker needs. It can answer this cluster's coordinators, and hand over to its other workers. */
 export async function issueWorkerKeys(name: string): Promise<{ "worker.json": string }> {
   return { "worker.json": await issue("worker", name) };
 }

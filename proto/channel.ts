@@ -1,5 +1,5 @@
 import type { Http2Server, Http2Session } from "node:http2";
-import { type ChannelOptions, Server } from "@grpc/grpc-js";
+import { type ChannelOptions, Server, type ServerInterceptor } from "@grpc/grpc-js";
 import { MiB } from "../core/units.js";
 import { CREDENTIAL_OPTIONS } from "./credentials.js";
 
@@ -7,6 +7,9 @@ export const MAX_MESSAGE_BYTES = 256 * MiB;
 
 /** HTTP/2's default of 64 KiB would leave a gigabit link idle for half of each round trip. */
 export const FLOW_WINDOW_BYTES = 16 * MiB;
+
+/** A frozen machine's kernel still accepts the connection, and keepalive starts only once it has answered. */
+export const CONNECT_TIMEOUT_MS = 2500;
 
 const COMMON: ChannelOptions = {
   "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
@@ -39,8 +42,13 @@ export function channelOptions(traffic: Traffic = "control"): ChannelOptions {
 }
 
 /** A server that notices a vanished client within 15 s. grpc-js puts no limit on how often a client may ping. */
-export function createServer(): Server {
-  const server = new Server({ ...COMMON, "grpc.keepalive_time_ms": 5000, "grpc.keepalive_timeout_ms": 10_000 });
+export function createServer(interceptors: ServerInterceptor[] = []): Server {
+  const server = new Server({
+    ...COMMON,
+    interceptors,
+    "grpc.keepalive_time_ms": 5000,
+    "grpc.keepalive_timeout_ms": 10_000,
+  });
   // grpc-js applies its window option to clients only, and has no public way to a server's HTTP/2 settings.
   const internals = server as unknown as { createHttp2Server(credentials: unknown): Http2Server };
   const sessions = new Set<Http2Session>();

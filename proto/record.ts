@@ -10,6 +10,12 @@ export const PART_ALIGNMENT = 16 * KiB;
 const MAX_RECORD_BYTES = 2 * GiB;
 const MAX_PARTS = 64;
 
+/** The most of a record's bytes in one message. */
+export const CHUNK_BYTES = 512 * KiB;
+
+/** For one record from worker to worker. After that the coordinator sends it. */
+export const PASS_ON_TIMEOUT_MS = 60_000;
+
 /** Names one expert's record, and gives the sizes of its parts without padding. */
 export interface RecordHeader {
   hash: ExpertHash;

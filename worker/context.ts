@@ -30,6 +30,8 @@ export interface WorkerContext {
   device: Device;
   store: ExpertStore;
   drain: DrainFlag;
+  /** Whether the keys that it started with let it work with other workers. */
+  acceptsPeers: boolean;
 }
 
 /** What the expert service has done, and whose memory it holds. */

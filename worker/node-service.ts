@@ -11,7 +11,7 @@ import type { Hello, NodeServiceHandlers } from "../proto/services.js";
 import { PROTOCOL } from "../proto/version.js";
 import { type ExpertActivity, memoryBudgetBytes, type WorkerContext } from "./context.js";
 import { addressesOf, type Listening } from "./listen.js";
-import { probeCompute, probeDisk } from "./probe.js";
+import { probeCompute, probeDisk, probeLink } from "./probe.js";
 
 const MAX_ECHO_BYTES = MiB;
 
@@ -43,6 +43,7 @@ async function hello(context: WorkerContext, listening: Listening, activity: Exp
     freeDiskBytes: await store.freeDiskBytes().catch(() => 0),
     diskLimitBytes: options.diskLimitBytes ?? 0,
     draining: drain.draining,
+    acceptsPeers: context.acceptsPeers,
   };
 }
 
@@ -86,5 +87,6 @@ export function nodeService(
     Echo: echo,
     ProbeDisk: unaryHandler(async () => ({ readBytesPerSec: await probeDisk(context) })),
     ProbeCompute: unaryHandler((shape) => probeCompute(context, shape)),
+    ProbeLink: unaryHandler(({ peer }) => probeLink(peer)),
   };
 }

@@ -2,8 +2,10 @@ import { logVerbosity, setLogVerbosity } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
 import { systemClock } from "../core/clock.js";
 import { addon } from "../native/addon.js";
+import { unaryHandler } from "../proto/calls.js";
 import { createServer } from "../proto/channel.js";
-import { BenchService, ExpertService, NodeService, StoreService } from "../proto/services.js";
+import { acceptsPeers } from "../proto/credentials.js";
+import { BenchService, ExpertService, NodeService, PeerService, StoreService } from "../proto/services.js";
 import { announce } from "./announce.js";
 import { benchService, type RunLaunch } from "./bench/bench-service.js";
 import type { WorkerContext, WorkerOptions } from "./context.js";
@@ -12,6 +14,7 @@ import { expertService } from "./experts/expert-service.js";
 import { loadIdentity } from "./identity.js";
 import { type Listening, listen } from "./listen.js";
 import { nodeService } from "./node-service.js";
+import { guardFromPeers } from "./peers/guard.js";
 import { ExpertStore } from "./store/expert-store.js";
 import { openDisk, storeService } from "./store/store-service.js";
 
@@ -30,8 +33,9 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
     identity: await loadIdentity(),
     store: await ExpertStore.open(options.storeDir),
     drain: new DrainFlag(),
+    acceptsPeers: acceptsPeers(),
   };
-  const server = createServer();
+  const server = createServer([guardFromPeers()]);
   const listening: Listening = { host: "", port: 0 };
   const disk = openDisk(context);
   const experts = expertService({
@@ -41,10 +45,11 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
     openPromptDisk: (...limits) => disk.space.promptFolder(...limits),
   });
   const node = nodeService(context, listening, experts.activity);
-  const store = storeService(disk);
+  const { handlers: store, Give } = storeService(disk);
   server.addService(ExpertService.service, experts.handlers);
   server.addService(NodeService.service, node);
   server.addService(StoreService.service, store);
+  server.addService(PeerService.service, { Greet: unaryHandler(async () => context.identity), Give });
   server.addService(BenchService.service, benchService(context, listening, { experts, node, store }, runLaunch));
 
   const health = new HealthImplementation();

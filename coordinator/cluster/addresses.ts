@@ -100,7 +100,7 @@ async function reach<Hello extends Greeting>(
 }
 
 /** A link-local IPv6 address means nothing without the other machine's name for the interface. */
-function lanAddresses({ addresses, port }: Greeting): string[] {
+export function lanAddresses({ addresses, port }: Greeting): string[] {
   const usable = addresses.filter((ip) => isIP(ip) && !isLoopback(ip) && !/^fe80:/i.test(ip));
   return usable.slice(0, MAX_ADDRESSES).map((ip) => joinHostPort(ip, port));
 }

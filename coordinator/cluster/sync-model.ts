@@ -6,6 +6,7 @@ import type { ModelLayout } from "../../models/layout.js";
 import type { PutModelResponse__Output as Response } from "../../proto/generated/titan/v1/PutModelResponse.js";
 import { StoreService } from "../../proto/services.js";
 import type { SyncOptions } from "./sync.js";
+import { newTicket, type Shelf } from "./transfer/swarm.js";
 import { upload } from "./transfer/upload.js";
 import type { WorkerHandle } from "./worker-handle.js";
 
@@ -14,6 +15,8 @@ export interface ModelSyncResult {
   path: string;
   bytes: number;
   sentBytes: number;
+  /** The part of `sentBytes` that came from other workers. */
+  passedBytes: number;
   transferMs: number;
 }
 
@@ -32,31 +35,33 @@ export function syncModel(
   return ModelReader.with(layout, async (reader) => {
     const pieces = await hashPieces(reader, allPieces(layout), { ...options, name: worker.name });
     const files = shippedNames(layout).map((name, index) => ({ name, bytes: layout.files[index]?.bytes ?? 0 }));
-    const model = { files, pieces, verify, dryRun, diskLimitBytes: worker.config?.diskBytes ?? 0 };
+    const model = { files, pieces, verify, dryRun, ticket: newTicket(), diskLimitBytes: worker.config?.diskBytes ?? 0 };
     const result = { path: "", bytes: payloadBytes(pieces), sentBytes: 0, transferMs: 0 };
     const report = (step: string, doneBytes: number, totalBytes: number): void =>
       onProgress?.({ label: `${worker.name} (${step})`, doneBytes, totalBytes });
     let missing: HashedPiece[] = [];
+    let shelf: Shelf = {};
     let startMs = 0;
-    await worker.withClient(StoreService, (client) => {
+    const passedBytes = await worker.withClient(StoreService, (client) => {
       const call = client.putModel();
       call.on("data", ({ checkedBytes, wanted, storedBytes }: Response) => {
         if (checkedBytes) report("checking its copy", checkedBytes, result.bytes);
         if (storedBytes) report("whole model", storedBytes, result.sentBytes);
         if (!wanted) return;
         missing = wanted.missing.flatMap((position) => pieces[position] ?? []);
+        shelf = { fileNames: shippedNames(layout), digest: wanted.digest };
         result.path = wanted.path;
         result.sentBytes = payloadBytes(missing.filter(({ hash }) => !assumed?.has(hash)));
         call.emit("wanted");
       });
-      return upload(worker.name, call, options, async ({ write, sendPieces, signal }) => {
+      return upload(worker, call, options, async ({ write, sendPieces, signal }) => {
         await Promise.all([once(call, "wanted", { signal }), write({ model })]);
-        if (dryRun || missing.length === 0) return;
+        if (dryRun || missing.length === 0) return 0;
         startMs = performance.now();
         report("whole model", 0, result.sentBytes);
-        await sendPieces(reader, missing);
+        return sendPieces(reader, { ticket: model.ticket, missing, shelf });
       });
     });
-    return { ...result, transferMs: startMs && performance.now() - startMs };
+    return { ...result, passedBytes, transferMs: startMs && performance.now() - startMs };
   });
 }

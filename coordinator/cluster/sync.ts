@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import type { OnProgress } from "../../core/progress.js";
 import { sum } from "../../core/statistics.js";
 import { MiB } from "../../core/units.js";
@@ -12,6 +13,7 @@ import type { WantResponse__Output as Wanted } from "../../proto/generated/titan
 import { recordBytes } from "../../proto/record.js";
 import { checkRoom, type Room } from "../../proto/room.js";
 import { StoreService, type StoreServiceClient } from "../../proto/services.js";
+import { newTicket } from "./transfer/swarm.js";
 import { type UploadOptions, upload } from "./transfer/upload.js";
 import type { WorkerHandle } from "./worker-handle.js";
 
@@ -41,6 +43,8 @@ export interface SyncResult {
   /** Damaged ones included. */
   sentExperts: number;
   sentBytes: number;
+  /** The part of `sentBytes` that came from other workers. */
+  passedBytes: number;
   damagedExperts: number;
   pruned: Pruned;
   /** From the first byte sent until the last is on the worker's disk. */
@@ -48,6 +52,7 @@ export interface SyncResult {
 }
 
 interface Transfer extends SyncOptions {
+  worker: WorkerHandle;
   name: string;
   client: StoreServiceClient;
   diskLimitBytes: number;
@@ -100,14 +105,17 @@ async function rehearse(
   checkRoom(after, diskBytes(missing), `worker ${name}: `);
 }
 
-async function send(transfer: Transfer, reader: ModelReader, missing: HashedPiece[]): Promise<void> {
+async function send(transfer: Transfer, reader: ModelReader, missing: HashedPiece[]): Promise<number> {
+  const { worker, diskLimitBytes } = transfer;
   const totalBytes = payloadBytes(missing);
   const report = (doneBytes: number): void => transfer.onProgress?.({ label: transfer.name, doneBytes, totalBytes });
   const call = transfer.client.put().on("data", ({ storedBytes }: { storedBytes: number }) => report(storedBytes));
   report(0);
-  await upload(transfer.name, call, transfer, async ({ write, sendPieces }) => {
-    await write({ begin: { totalBytes: diskBytes(missing), diskLimitBytes: transfer.diskLimitBytes } });
-    await sendPieces(reader, missing);
+  return upload(worker, call, transfer, async ({ write, sendPieces, signal }) => {
+    const begin = { totalBytes: diskBytes(missing), diskLimitBytes, ticket: newTicket(), expected: missing };
+    // Its first answer says that the ticket holds.
+    await Promise.all([once(call, "data", { signal }), write({ begin })]);
+    return sendPieces(reader, { ticket: begin.ticket, missing, shelf: {} });
   });
 }
 
@@ -124,12 +132,14 @@ async function sync(transfer: Transfer, reader: ModelReader, layout: ModelLayout
   }
   const { missing, damaged } = await askWanted(transfer, records);
   const startMs = performance.now();
-  if (missing.length > 0) await (dryRun ? rehearse(transfer, missing, pruned.bytes) : send(transfer, reader, missing));
+  if (missing.length > 0 && dryRun) await rehearse(transfer, missing, pruned.bytes);
+  const passedBytes = missing.length > 0 && !dryRun ? await send(transfer, reader, missing) : 0;
   return {
     experts: records.length,
     bytes: payloadBytes(records),
     sentExperts: missing.length,
     sentBytes: payloadBytes(missing),
+    passedBytes,
     damagedExperts: damaged,
     pruned,
     transferMs: missing.length > 0 && !dryRun ? performance.now() - startMs : 0,
@@ -143,7 +153,7 @@ export function syncShare(
   share: Share,
   options: SyncOptions = {},
 ): Promise<SyncResult> {
-  const transfer = { ...options, name: worker.name, diskLimitBytes: worker.config?.diskBytes ?? 0 };
+  const transfer = { ...options, worker, name: worker.name, diskLimitBytes: worker.config?.diskBytes ?? 0 };
   return ModelReader.with(layout, (reader) =>
     worker.withClient(StoreService, (client) => sync({ ...transfer, client }, reader, layout, share)),
   );

@@ -7,9 +7,13 @@ import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import { PROTOCOL } from "../../proto/version.js";
 import type { WorkerHandle } from "../cluster/connect.js";
 import { type SyncOptions, syncShare } from "../cluster/sync.js";
+import { Swarm } from "../cluster/transfer/swarm.js";
 import type { LoadPlan } from "./load-plan.js";
 import { cacheSettings } from "./options.js";
 import { describeStage } from "./stages/describe-stage.js";
+
+/** A model's workers are deployed to one by one, and pass on the experts that they have in common. */
+const swarms = new WeakMap<LoadPlan, Swarm>();
 
 /** How a worker names this process to another coordinator that it must refuse. */
 function coordinatorName(): string {
@@ -30,7 +34,9 @@ export async function deployNode(
   const { layout, options, stages, reuse } = plan;
   const shapes = new Map(layout.layers.map((layer) => [layer.index, layer]));
   const dense = stage && stages?.outline.denseTensors(stage).flatMap(tensorPieces);
-  await syncShare(worker, layout, share, { ...sync, dense });
+  const swarm = swarms.get(plan) ?? new Swarm();
+  swarms.set(plan, swarm);
+  await syncShare(worker, layout, share, { ...sync, swarm, dense });
   const layers = await expertHashes(layout, share, { signal: sync.signal });
   const described = stage && stages && (await describeStage(plan, stages.outline, stage, sync.signal));
   return {

@@ -9,6 +9,7 @@ import type { ModelLayout } from "../../models/layout.js";
 import { ModelOutline } from "../../models/outline.js";
 import { type SyncOptions, type SyncResult, syncShare } from "../cluster/sync.js";
 import { type ModelSyncResult, syncModel } from "../cluster/sync-model.js";
+import { Swarm } from "../cluster/transfer/swarm.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
 import { expertsOf, type Placement } from "../placement/placement.js";
 
@@ -62,11 +63,12 @@ export async function syncCluster(
   if (options.signal) setMaxListeners(0, options.signal);
   if (options.verify) await forgetHashes(layout.files.map(({ path }) => path));
   const outline = placement.stages && (await ModelOutline.read(layout));
+  const swarm = new Swarm();
   const results = await Promise.all(
     workers.map((worker, index) => {
       const stage = placement.stages?.find(({ node }) => node === index + 1);
       const dense = stage && outline?.denseTensors(stage).flatMap(tensorPieces);
-      return deployTo(worker, layout, expertsOf(placement, index + 1), { ...options, dense });
+      return deployTo(worker, layout, expertsOf(placement, index + 1), { ...options, swarm, dense });
     }),
   );
   options.signal?.throwIfAborted();

@@ -8,6 +8,8 @@ import type { Manifest } from "./model-manifest.js";
 const DRAFT = /^\.(.*)\.[0-9a-f]{16}\.partial$/s;
 const RECEIPT = /^\.(.*\.gguf)\.json$/is;
 
+type Names = { files: { name: string }[]; digest: string };
+
 /** What the files take on disk. A draft has holes, which take nothing. */
 export async function allocatedBytes(paths: readonly string[]): Promise<number> {
   const infos = await Promise.all(paths.map((path) => stat(path).catch(() => undefined)));
@@ -22,12 +24,12 @@ export class ModelFolder {
     this.dir = dir;
   }
 
-  pathsOf({ files }: Manifest): string[] {
+  pathsOf({ files }: Names): string[] {
     return files.map(({ name }) => join(this.dir, name));
   }
 
   /** Named by content, so that whoever writes to a draft writes the same bytes. */
-  draftsOf({ files, digest }: Manifest): string[] {
+  draftsOf({ files, digest }: Names): string[] {
     return files.map(({ name }) => join(this.dir, `.${name}.${digest}.partial`));
   }
 

@@ -21,7 +21,7 @@ export interface Manifest {
 
 const refuse = (what: string): TitanError => new TitanError("invalid_input", `the model ${what}`);
 
-function checkName(name: string): void {
+export function checkName(name: string): void {
   if (/^[^./\p{Cc}][^/\p{Cc}]*\.gguf$/iu.test(name) && Buffer.byteLength(name) <= MAX_NAME_BYTES) return;
   throw new TitanError("invalid_input", `${JSON.stringify(name.slice(0, 300))} cannot name a model's file`, {
     hint: `Give the file a name of at most ${MAX_NAME_BYTES} bytes that ends in .gguf and does not start with a dot.`,

@@ -9,7 +9,7 @@ import { checkReceived, type ExpertStore } from "./expert-store.js";
 import { allocatedBytes, type ModelFolder } from "./model-folder.js";
 import { checkManifest, type Manifest, type Piece } from "./model-manifest.js";
 import { PieceFiles } from "./piece-files.js";
-import { type RecordMessage, receiveRecords } from "./receive.js";
+import { Intake, type Receiver } from "./receive.js";
 import type { Claim, Space } from "./space.js";
 
 export interface Disk {
@@ -20,7 +20,8 @@ export interface Disk {
 
 /** One stream from a coordinator, after its first message. */
 export interface Exchange<Response> {
-  messages: AsyncIterable<RecordMessage>;
+  /** Takes the rest of the stream, and meanwhile what peers with the ticket give. */
+  receive(intake: Intake, ticket: string): Promise<void>;
   /** Throws once the coordinator has gone. */
   send(response: Response): void;
 }
@@ -64,35 +65,34 @@ function ask(manifest: Manifest, missing: Piece[], path: string, exchange: Model
   const waiting = new Map<string, Piece[]>();
   for (const piece of missing) waiting.set(piece.hash, [...(waiting.get(piece.hash) ?? []), piece]);
   const positions = manifest.pieces.flatMap((piece, index) => (waiting.get(piece.hash)?.[0] === piece ? [index] : []));
-  exchange.send({ wanted: { missing: positions, path } });
+  exchange.send({ wanted: { missing: positions, path, digest: manifest.digest } });
   return waiting;
 }
 
 async function receive(
-  waiting: Map<string, Piece[]>,
-  draft: PieceFiles,
-  claim: Claim,
+  asked: Map<string, Piece[]>,
+  { draft, claim, ticket }: { draft: PieceFiles; claim: Claim; ticket: string },
   exchange: ModelExchange,
 ): Promise<void> {
-  await receiveRecords(exchange.messages, {
-    admit({ hash, partBytes }) {
-      if (waiting.get(hash)?.every((piece) => `${piece.partBytes}` === `${partBytes}`)) return;
-      throw new TitanError("invalid_input", `the transfer has a piece that was not asked for: ${hash}`);
-    },
-    async write(header, record) {
-      await checkReceived(header, record);
-      for (const piece of waiting.get(header.hash) ?? []) await draft.write(piece, record);
-      waiting.delete(header.hash);
-      claim.written(record.length);
-    },
-    onStored: (storedBytes) => exchange.send({ storedBytes }),
-  });
+  const waiting = new Set(asked.keys());
+  const admit: Receiver["admit"] = ({ hash, partBytes }) => {
+    if (asked.get(hash)?.every((piece) => `${piece.partBytes}` === `${partBytes}`)) return;
+    throw new TitanError("invalid_input", `the transfer has a piece that was not asked for: ${hash}`);
+  };
+  const write: Receiver["write"] = async (header, record) => {
+    admit(header);
+    await checkReceived(header, record);
+    for (const piece of asked.get(header.hash) ?? []) await draft.write(piece, record);
+    waiting.delete(header.hash);
+    claim.written(record.length);
+  };
+  await exchange.receive(new Intake({ admit, write, onStored: exchange.send }, [...asked.values()].flat()), ticket);
   if (waiting.size > 0) throw new TitanError("invalid_input", "the transfer ended before the model was whole");
 }
 
 /**
  * Builds a model in a draft, from what an earlier try left there, the model's old version, the store, and last the
- * coordinator. It takes the model's name only when every piece is verified, so a running copy is never changed.
+ * coordinator and its other workers. It takes the model's name only when every piece is verified, so a running copy is never changed.
  */
 export async function putModel({ store, models, space }: Disk, model: Model, exchange: ModelExchange): Promise<void> {
   const manifest = checkManifest(model);
@@ -119,9 +119,9 @@ export async function putModel({ store, models, space }: Disk, model: Model, exc
       claim?.written(record?.length ?? 0);
       return record !== undefined;
     });
-    const waiting = ask(manifest, missing, path, exchange);
+    const asked = ask(manifest, missing, path, exchange);
     if (model.dryRun) return;
-    await receive(waiting, draft, claim, exchange);
+    await receive(asked, { draft, claim, ticket: model.ticket }, exchange);
     await draft.finish(sizes);
     for (const [index, at] of drafts.entries()) await rename(at, paths[index] ?? path);
     await models.writeReceipt(manifest);

@@ -46,31 +46,63 @@ async function* assemble(
 export interface Receiver {
   admit(header: RecordHeader): void;
   write(header: RecordHeader, record: Buffer): Promise<void>;
-  /** The bytes written so far, without padding. */
-  onStored(bytes: number): void;
+  /** Once for each record, with the bytes written so far, without padding. */
+  onStored(stored: { storedBytes: number; storedHash: string }): void;
 }
 
-/** Writes records as they arrive, a few at once. A slow disk slows the sender. No write outlasts the call. */
-export async function receiveRecords(messages: AsyncIterable<RecordMessage>, receiver: Receiver): Promise<void> {
-  const writes = new Set<Promise<void>>();
-  const failures: unknown[] = [];
-  let storedBytes = 0;
-  try {
-    for await (const [header, record] of assemble(messages, receiver.admit)) {
-      const write: Promise<void> = receiver
-        .write(header, record)
-        .then(() => {
-          storedBytes += sum(header.partBytes);
-          receiver.onStored(storedBytes);
-        })
-        .catch((error: unknown) => void failures.push(error))
-        .finally(() => writes.delete(write));
-      writes.add(write);
-      while (writes.size >= recordsAtOnce([header], WRITES_AT_ONCE)) await Promise.race(writes);
-      if (failures.length > 0) break;
-    }
-  } finally {
-    await Promise.all(writes);
+/** Takes a transfer's records, from the coordinator and from peers. One that comes twice is written once. */
+export class Intake {
+  readonly #receiver: Receiver;
+  readonly #expected: Map<string, string>;
+  readonly #writes = new Map<string, Promise<void>>();
+  #storedBytes = 0;
+  #closed = false;
+
+  /** Peers may give only what is `expected`. */
+  constructor(receiver: Receiver, expected: readonly { hash: string; partBytes: number[] }[]) {
+    this.#receiver = receiver;
+    this.#expected = new Map(expected.map(({ hash, partBytes }) => [hash, `${partBytes}`]));
   }
-  if (failures.length > 0) throw failures[0];
+
+  /** Writes the coordinator's records as they arrive, a few at once. A slow disk slows the sender. No write outlasts it. */
+  async receive(messages: AsyncIterable<RecordMessage>): Promise<void> {
+    const writes = new Set<Promise<void>>();
+    const failures: unknown[] = [];
+    try {
+      for await (const [header, record] of assemble(messages, this.#receiver.admit)) {
+        const write: Promise<void> = this.#store(header, record)
+          .catch((error: unknown) => void failures.push(error))
+          .finally(() => writes.delete(write));
+        writes.add(write);
+        while (writes.size >= recordsAtOnce([header], WRITES_AT_ONCE)) await Promise.race(writes);
+        if (failures.length > 0) break;
+      }
+    } finally {
+      await Promise.all(writes);
+      this.#closed = true;
+      await Promise.allSettled(this.#writes.values());
+    }
+    if (failures.length > 0) throw failures[0];
+  }
+
+  /** A peer's failure is its own, and does not end the transfer. */
+  async receiveFromPeer(messages: AsyncIterable<RecordMessage>): Promise<void> {
+    const admit = ({ hash, partBytes }: RecordHeader): void => {
+      if (this.#expected.get(hash) !== `${partBytes}`) throw malformed(`has a record that was not asked for: ${hash}`);
+    };
+    for await (const [header, record] of assemble(messages, admit)) await this.#store(header, record);
+  }
+
+  /** A second copy waits for the first, and is written only if that one fails. */
+  #store(header: RecordHeader, record: Buffer): Promise<void> {
+    const write = async (): Promise<void> => {
+      if (this.#closed) throw new TitanError("cancelled", "the transfer has ended");
+      await this.#receiver.write(header, record);
+      this.#storedBytes += sum(header.partBytes);
+      this.#receiver.onStored({ storedBytes: this.#storedBytes, storedHash: header.hash });
+    };
+    const written = this.#writes.get(header.hash)?.catch(write) ?? write();
+    this.#writes.set(header.hash, written);
+    return written;
+  }
 }
