@@ -2,6 +2,7 @@ import type { Http2Server, Http2Session } from "node:http2";
 import { type ChannelOptions, Server, type ServerInterceptor } from "@grpc/grpc-js";
 import { MiB } from "../core/units.js";
 import { CREDENTIAL_OPTIONS } from "./credentials.js";
+import { SILENCE_MS_OPTION, watchForSilence } from "./keepalive.js";
 
 export const MAX_MESSAGE_BYTES = 256 * MiB;
 
@@ -18,19 +19,17 @@ const COMMON: ChannelOptions = {
 };
 
 /** A token waits on an `experts` link, so it gives up on a silent peer in 2 s. Other links are patient. */
-const KEEPALIVE = {
-  experts: { "grpc.keepalive_time_ms": 500, "grpc.keepalive_timeout_ms": 1500 },
-  control: { "grpc.keepalive_time_ms": 5000, "grpc.keepalive_timeout_ms": 15_000 },
-} satisfies Record<string, ChannelOptions>;
+const SILENCE_MS = { experts: 1600, control: 20_000 };
+const CLIENT_SILENCE_MS = 14_000;
 
-export type Traffic = keyof typeof KEEPALIVE;
+export type Traffic = keyof typeof SILENCE_MS;
 
 /** Options for a client with a connection of its own, so that one call never queues behind another's bytes. */
 export function channelOptions(traffic: Traffic = "control"): ChannelOptions {
   return {
     ...COMMON,
     ...CREDENTIAL_OPTIONS,
-    ...KEEPALIVE[traffic],
+    [SILENCE_MS_OPTION]: SILENCE_MS[traffic],
     "grpc.use_local_subchannel_pool": 1,
     "grpc-node.flow_control_window": FLOW_WINDOW_BYTES,
     "grpc.initial_reconnect_backoff_ms": 100,
@@ -58,6 +57,7 @@ export function createServer(interceptors: ServerInterceptor[] = []): Server {
     http2.updateSettings({ initialWindowSize: FLOW_WINDOW_BYTES });
     return http2.on("session", (session) => {
       session.setLocalWindowSize(FLOW_WINDOW_BYTES);
+      watchForSilence(session, CLIENT_SILENCE_MS, () => session.destroy());
       sessions.add(session.on("close", () => sessions.delete(session)));
     });
   };
