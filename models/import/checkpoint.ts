@@ -7,7 +7,7 @@ import { formatBytes, MiB } from "../../core/units.js";
 import { damaged } from "../gguf/faults.js";
 import { type ByteSource, fileSource } from "../gguf/source.js";
 
-/** The largest tokenizers of the families that Titan imports take about 17 MB. */
+/** The largest tokenizers of the families that Titan imports take about 30 MB. */
 const MAX_SMALL_FILE_BYTES = 64 * MiB;
 
 export const GGUF_ADVICE = "Use a GGUF of this model, which needs no import.";

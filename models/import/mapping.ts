@@ -42,13 +42,19 @@ export function asColumn({ weight }: RowRun): RowRun {
   return { weight: { ...weight, rows, columns: 1 }, firstRow: 0, rows };
 }
 
+const BAND_ROWS = 16;
+
 /** Makes a row of every `stride`th column, from `first` on. */
 export function transposing(columns: number, first: number = 0, stride: number = 1): Edit {
   return (values) => {
     const rows = values.length / columns;
     const result = new Float32Array(values.length / stride);
-    for (let column = first, at = 0; column < columns; column += stride) {
-      for (let row = 0; row < rows; row++) result[at++] = values[row * columns + column] as number;
+    // A band of rows at a time, so that the reads down a column stay in the cache.
+    for (let top = 0; top < rows; top += BAND_ROWS) {
+      const end = Math.min(rows, top + BAND_ROWS);
+      for (let column = first, at = 0; column < columns; column += stride, at += rows) {
+        for (let row = top; row < end; row++) result[at + row] = values[row * columns + column] as number;
+      }
     }
     return result;
   };

@@ -19,6 +19,7 @@ const Settings = z.object({
   output_gate_type: z.string().nullish(),
   /** Counted from 1. */
   ple_layer_ids: z.array(count(512)).nullish(),
+  ple_embed_dim: Width.nullish(),
   ple_conv_kernel_size: count(64).default(4),
   ngram_size: z.int().min(2).max(8).default(3),
   heads_per_ngram: count(64).default(8),
@@ -95,6 +96,7 @@ async function ngramTable(model: Model, root: Scope, layer: number): Promise<Net
   const [eos] = [model.eos_token_id ?? []].flat();
   insist(model, model.net.isLinear[layer] === true, "its n-grams in a layer of linear attention");
   insist(model, eos !== undefined && eos >= 0 && eos < model.vocab_size, "an eos_token_id, at which n-grams restart");
+  insist(model, (model.ple_embed_dim ?? width) === width, "a ple_embed_dim equal to hidden_size");
   const scope = root.layer(layer).within("ple", "ple_");
   const hash = scope.within("ple_embedding");
   const names = hash.has("ngram_embedding.weight")
