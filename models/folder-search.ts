@@ -1,9 +1,9 @@
 import { readdir, realpath, stat } from "node:fs/promises";
-import { basename, dirname, join } from "node:path";
+import { dirname, join } from "node:path";
 import { TitanError } from "../core/errors.js";
 import { ggufVariants, matchingVariants, refuseSideFiles } from "./hub/gguf-variants.js";
 import type { HubFile } from "./hub/listing.js";
-import { isCheckpointWeights } from "./hub/side-files.js";
+import { checkpointFolders, isCheckpointWeights } from "./hub/side-files.js";
 
 /** Reaches `snapshots/COMMIT/TYPE/model.gguf` from a repository's folder in the hub's cache. */
 const MAX_DEPTH = 3;
@@ -53,19 +53,17 @@ function candidatesAmong(files: HubFile[], quant: string | undefined): LocalMode
   const atTop = ggufs.filter(({ path }) => dirname(path) === ".");
   if (atTop.length > 0) return atTop;
   if (ofType.length > 0) return ggufs;
-  const withWeights = new Set(files.filter(({ path }) => isCheckpointWeights(path)).map(({ path }) => dirname(path)));
-  const checkpoints = files
-    .filter(({ path }) => basename(path) === "config.json" && withWeights.has(dirname(path)))
-    .map(({ path }): LocalModel => ({ kind: "folder", path: dirname(path) }));
+  const checkpoints = checkpointFolders(files).map((path): LocalModel => ({ kind: "folder", path }));
   // As at the top, a GGUF beside safetensors is taken to be made from them.
   return [...ggufs.filter(({ path }) => !checkpoints.some((folder) => folder.path === dirname(path))), ...checkpoints];
 }
 
-/** The one model in a folder. Without any it is the folder itself, for the importer to say what is missing. */
-export async function modelInFolder(folder: string, quant: string | undefined): Promise<LocalModel> {
+/** Without any model the result is the folder itself, for the importer to say what is missing. */
+async function search(folder: string, quant: string | undefined, ignored?: RegExp): Promise<LocalModel> {
   const itself: LocalModel = { kind: "folder", path: folder };
   if ((await readdir(folder)).some((name) => !name.startsWith(".") && isCheckpointWeights(name))) return itself;
-  const { files, isComplete } = await filesBelow(folder);
+  const { files: all, isComplete } = await filesBelow(folder);
+  const files = all.filter(({ path }) => !ignored?.test(path));
   const candidates = candidatesAmong(files, quant);
   const [model] = candidates;
   if (!isComplete && !(model?.kind === "gguf" && dirname(model.path) === ".")) {
@@ -82,4 +80,15 @@ export async function modelInFolder(folder: string, quant: string | undefined): 
   if (model) return { ...model, path: join(folder, model.path) };
   refuseSideFiles(folder, files);
   return itself;
+}
+
+/** The one model in a folder. */
+export function modelInFolder(folder: string, quant: string | undefined): Promise<LocalModel> {
+  return search(folder, quant);
+}
+
+/** The one folder of safetensors in a folder, whatever GGUFs an earlier import has left there. */
+export async function checkpointInFolder(folder: string): Promise<string> {
+  const isFolder = (await stat(folder).catch(() => undefined))?.isDirectory();
+  return isFolder ? (await search(folder, undefined, /\.gguf$/i)).path : folder;
 }

@@ -5,6 +5,7 @@ import { formatBytes } from "../core/units.js";
 import { type CatalogEntry, recordModel, shortHash } from "./catalog.js";
 import { conversionNeed, convertedFile, convertOnce } from "./converted.js";
 import { checkDiskSpace } from "./disk-space.js";
+import { checkpointInFolder } from "./folder-search.js";
 import { folderCheckpoint } from "./import/checkpoint.js";
 import { type ConvertOptions, writeImport } from "./import/convert.js";
 import { warnOfGrowth } from "./import/growth.js";
@@ -32,7 +33,7 @@ export async function importFolder(
   output: string,
   options: ConvertOptions & { type?: string | undefined } = {},
 ): Promise<ImportPlan> {
-  const plan = await planFolder(folder, options.type);
+  const plan = await planFolder(await checkpointInFolder(folder), options.type);
   warnOfGrowth(plan);
   await checkDiskSpace([{ folder: dirname(output), bytes: plan.bytes, remedy: "change --output" }]);
   await writeImport(plan, output, options);

@@ -28,7 +28,7 @@ export async function peekLayout(
       await folderFingerprint(source.path),
     );
   }
-  const { listing, weights, plan } = await findRemoteModel(source.name, options.signal);
-  if (plan) return plannedLayout(plan, listing.repo, listing.commit);
+  const { listing, origin, weights, plan } = await findRemoteModel(source.name, options.signal);
+  if (plan) return plannedLayout(plan, origin, listing.commit);
   return layoutFromParts(weights.map((file) => remoteSource(listing, file, options.signal)));
 }

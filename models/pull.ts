@@ -53,10 +53,10 @@ async function downloadWeights({ listing, weights }: RemoteModel, { onProgress, 
 /** Brings the newest commit of a revision to this machine, and converts it if it is not a GGUF. */
 export async function pullModel(name: HubName, options: PullOptions = {}): Promise<CatalogEntry> {
   const model = await findRemoteModel(name, options.signal);
-  const { listing, weights, plan, type, isDefault } = model;
-  // Refuses a dense or damaged GGUF from its header.
+  const { listing, origin, weights, plan, type, isDefault } = model;
+  // Refuses a damaged GGUF from its header.
   if (!plan) await layoutFromParts(weights.map((file) => remoteSource(listing, file, options.signal)));
-  const converted = plan && convertedFile(plan, listing.repo, listing.commit);
+  const converted = plan && convertedFile(plan, origin, listing.commit);
   const needs = converted ? [await conversionNeed(converted)] : [];
 
   if (needs[0]?.bytes !== 0) {

@@ -34,7 +34,7 @@ function hasType(entry: CatalogEntry, quant: string | undefined): boolean {
   const inRepo = pathOf(entry).split(`/snapshots/${entry.commit}/`)[1];
   if (inRepo && sideKindOf(inRepo)) return quant === inRepo.toLowerCase();
   if (quant === undefined) return entry.isDefault;
-  if (isConverted(entry)) return entry.type === canonicalType(quant);
+  if (isConverted(entry)) return entry.type === quant || entry.type === canonicalType(quant);
   const file = basename(pathOf(entry)).toLowerCase();
   return entry.type === quant || file === quant || file === `${quant}.gguf`;
 }

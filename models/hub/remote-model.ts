@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path/posix";
 import { messageOf, TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
 import { type ByteSource, fileSource } from "../gguf/source.js";
@@ -20,11 +21,13 @@ import { fetchListing, type HubFile, type Listing } from "./listing.js";
 import type { HubName } from "./name.js";
 import { LOCAL_MODEL_HINT } from "./request.js";
 import { hubIsOffline } from "./settings.js";
-import { isCheckpointWeights } from "./side-files.js";
+import { checkpointFolders, isCheckpointWeights } from "./side-files.js";
 
 /** What a name on the hub comes to. No weights have been downloaded to learn it. */
 export interface RemoteModel {
   listing: Listing;
+  /** The repository, and after it the subfolder if the safetensors lie in one. */
+  origin: string;
   /** The files to download. */
   weights: HubFile[];
   type: string;
@@ -47,36 +50,72 @@ export function remoteSource(listing: Listing, file: HubFile, signal?: AbortSign
   return { path: `${listing.repo}/${file.path}`, bytes: file.bytes, read };
 }
 
+/** `folder` is `.` for the top of the repository. */
+async function describeCheckpoint(
+  listing: Listing,
+  folder: string,
+  type: string | undefined,
+  signal?: AbortSignal,
+): Promise<RemoteModel> {
+  const origin = join(listing.repo, folder);
+  const files = listing.files.filter(({ path }) => dirname(path) === folder);
+  const checkpoint: Checkpoint = {
+    label: origin,
+    name: origin.split("/").slice(1).join("-"),
+    files: new Map(files.map((file) => [basename(file.path), remoteSource(listing, file, signal)])),
+  };
+  const plan = await planImport(checkpoint, type === undefined ? undefined : parseConversion(type));
+  const names = await weightFileNames(checkpoint);
+  const weights = files.filter(({ path }) => names.includes(basename(path)));
+  const isDefault = plan.isDefault && !defaultVariant(ggufVariants(listing.files));
+  return { listing, origin, weights, plan, type: plan.conversion, isDefault };
+}
+
+/** For a repository without safetensors at its top. `quant` may name a subfolder, as `4bit` or `4bit/q4_0` do. */
+async function describeNamedSubfolder(
+  listing: Listing,
+  quant: string,
+  signal?: AbortSignal,
+): Promise<RemoteModel | undefined> {
+  const folders = checkpointFolders(listing.files);
+  const folderAt = (path: string): string | undefined => folders.find((folder) => folder.toLowerCase() === path);
+  const [folder, type] = folderAt(quant) ? [folderAt(quant)] : [folderAt(dirname(quant)), basename(quant)];
+  if (folder === undefined) return undefined;
+  return { ...(await describeCheckpoint(listing, folder, type, signal)), type: quant, isDefault: false };
+}
+
+function onlySubfolder({ repo, files }: Listing): string {
+  const [folder, ...others] = checkpointFolders(files);
+  if (folder === undefined) {
+    refuseSideFiles(repo, files);
+    throw new TitanError("unsupported", `${repo} holds neither GGUF nor safetensors weights`, { hint: GGUF_ADVICE });
+  }
+  if (others.length === 0) return folder;
+  throw new TitanError("not_found", `${repo} holds several models`, {
+    hint: `Name one as in ${repo}:${folder}, or with a type as in ${repo}:${folder}/q4_0. It has ${[folder, ...others].join(", ")}.`,
+  });
+}
+
 async function describe(listing: Listing, quant: string | undefined, signal?: AbortSignal): Promise<RemoteModel> {
   const { repo, files } = listing;
   const variants = ggufVariants(files);
-  const topLevel = files.filter(({ path }) => !path.includes("/"));
-  const hasCheckpoint = topLevel.some(({ path }) => isCheckpointWeights(path));
+  const hasCheckpoint = files.some(({ path }) => !path.includes("/") && isCheckpointWeights(path));
   const named = variantAt(files, quant);
   const asGguf = (): RemoteModel => {
     const variant = chooseVariant(repo, named ? [named] : variants, quant);
     // The cache may hold only some of the variants, so its default says nothing about the repository's.
     const isDefault = variant.stem === defaultVariant(variants)?.stem && (!quant || files.every(({ hash }) => hash));
-    return { listing, weights: variant.files, type: selectorOf(variant, variants), isDefault };
+    return { listing, origin: repo, weights: variant.files, type: selectorOf(variant, variants), isDefault };
   };
   // In a repository with both, a ready GGUF spares the larger download and the conversion.
   const ready = quant
     ? variants.some((variant) => variant.quant === quant || quant.endsWith(".gguf"))
     : defaultVariant(variants);
-  if (named || (variants.length > 0 && (ready || !hasCheckpoint))) return asGguf();
-  if (!hasCheckpoint) {
-    refuseSideFiles(repo, files);
-    throw new TitanError("unsupported", `${repo} holds neither GGUF nor safetensors weights`, { hint: GGUF_ADVICE });
-  }
-  const checkpoint: Checkpoint = {
-    label: repo,
-    name: repo.split("/")[1] as string,
-    files: new Map(topLevel.map((file) => [file.path, remoteSource(listing, file, signal)])),
-  };
-  const plan = await planImport(checkpoint, quant === undefined ? undefined : parseConversion(quant));
-  const names = await weightFileNames(checkpoint);
-  const weights = files.filter(({ path }) => names.includes(path));
-  return { listing, weights, plan, type: plan.conversion, isDefault: plan.isDefault && !defaultVariant(variants) };
+  if (named || ready) return asGguf();
+  if (hasCheckpoint) return describeCheckpoint(listing, ".", quant, signal);
+  const inSubfolder = quant && (await describeNamedSubfolder(listing, quant, signal));
+  if (inSubfolder) return inSubfolder;
+  return variants.length > 0 ? asGguf() : describeCheckpoint(listing, onlySubfolder(listing), quant, signal);
 }
 
 function offlineError(repo: string): TitanError {

@@ -27,3 +27,10 @@ export function mentionedKind(name: string): SideKind | undefined {
 export function isCheckpointWeights(path: string): boolean {
   return path.endsWith(".safetensors") && !sideKindOf(path);
 }
+
+/** The folders among the files that hold a model to import. */
+export function checkpointFolders(files: { path: string }[]): string[] {
+  const withWeights = new Set(files.filter(({ path }) => isCheckpointWeights(path)).map(({ path }) => dirname(path)));
+  const configs = files.filter(({ path }) => basename(path) === "config.json");
+  return configs.map(({ path }) => dirname(path)).filter((folder) => withWeights.has(folder));
+}

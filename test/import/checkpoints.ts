@@ -51,10 +51,7 @@ export function editWeights(folder, change) {
   writeSafetensors(path, header, data);
 }
 
-/** Imports a folder, and opens the result. */
-export async function imported(folder, type?) {
-  const path = join(scratchDir(), "model.gguf");
-  const plan = await importFolder(folder, path, { type });
+export async function openGguf(path) {
   const { metadata, tensors } = await readHeader(await fileSource(path));
   const file = readFileSync(path);
   const withData = tensors.map((one) => [
@@ -62,7 +59,14 @@ export async function imported(folder, type?) {
     { ...one, data: file.subarray(one.offset, one.offset + one.bytes) },
   ]);
   const keys = Object.entries(metadata).map(([key, { value }]) => [key, value]);
-  return { path, plan, file, keys: Object.fromEntries(keys), tensors: Object.fromEntries(withData) };
+  return { path, file, keys: Object.fromEntries(keys), tensors: Object.fromEntries(withData) };
+}
+
+/** Imports a folder, and opens the result. */
+export async function imported(folder, type?) {
+  const path = join(scratchDir(), "model.gguf");
+  const plan = await importFolder(folder, path, { type });
+  return { plan, ...(await openGguf(path)) };
 }
 
 /** The values of an f32 tensor. */
