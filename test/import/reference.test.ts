@@ -63,7 +63,7 @@ describe.each(FIXTURES)("%s", (name) => {
   });
 });
 
-describe.each(["glm5-next-fp8"])("%s has the logits of transformers", (name) => {
+describe.each(["glm5-next-fp8", "qwen4-exp"])("%s has the logits of transformers", (name) => {
   const workers = useWorkers(2);
   const { ids, logits } = readJson(fixture(name, "expected.json")).prompts.at(-1);
 
@@ -103,7 +103,10 @@ test("a tokenizer that composes accents gives the same ids for decomposed text",
 });
 
 /** The tolerances are among the 20 highest logits, which lie between 10 and 45. */
-for (const [file, type, tolerance] of [["granite.json", "q8_0", 0.75]] as const) {
+for (const [file, type, tolerance] of [
+  ["granite.json", "q8_0", 0.75],
+  ["smollm2.json", "f32", 0.02],
+] as const) {
   const { model: repo, texts, prompts } = readJson(fixture(file));
   const path = await realModel(type, repo);
 
