@@ -76,7 +76,7 @@ describe.each(["glm5-next-fp8", "qwen4-exp"])("%s has the logits of transformers
         // The last tokens go one at a time, so that they depend on the state that each node has kept.
         const actual = lastRow(await allLogits(model, ids, ids.length - 8), ids.length);
         expect(largestGap(logits, actual)).toBeLessThan(TOLERANCE.f32);
-        expect(model.plan.stages?.ranges.length).toBe(placement === "stages" ? 3 : undefined);
+        expect(model.topology.placement?.stages?.length).toBe(placement === "stages" ? 3 : undefined);
         const others = model.usage().nodes.slice(1);
         expect(others.map(({ calls, losses }) => [calls > 0, losses])).toEqual([
           [true, 0],
