@@ -4,8 +4,8 @@
 import { parseArgs } from "node:util";
 import { formatTable } from "../cli/output.js";
 import { median } from "../core/statistics.js";
-import { realModel } from "../test/support/real-model.js";
 import { summary, withLab } from "./planner/lab.js";
+import { benchModel, sized } from "./support/tiny.js";
 
 const GIGABIT = { megabits: 1000, roundTripMs: 0.8 };
 const SLOW = { megabits: 100, roundTripMs: 8 };
@@ -21,9 +21,9 @@ const SETUPS = {
 const KINDS = ["auto", "local", "layers", "striped", "stages"];
 
 const { values } = parseArgs({
-  options: { rounds: { type: "string", default: "1" }, only: { type: "string", default: "" } },
+  options: { rounds: { type: "string", default: "1" }, only: { type: "string", default: sized("", "^40%") } },
 });
-const model = await realModel();
+const model = await benchModel();
 if (!model) process.exit(1);
 
 await withLab(model, "1", async (lab) => {
@@ -36,7 +36,8 @@ await withLab(model, "1", async (lab) => {
     lab.setWorkerMemory(workers);
     const arms = KINDS.map((kind) => `--placement ${kind} --memory ${own}`);
     const rounds = [];
-    while (rounds.length < Number(values.rounds)) rounds.push(await lab.run("Tell me about rivers.", 32, arms));
+    while (rounds.length < Number(values.rounds))
+      rounds.push(await lab.run("Tell me about rivers.", sized(32, 4), arms));
     // The median token, which one stall of the machine does not move.
     const speeds = rounds.map((round) => round.map(({ run }) => 1000 / median(run.per_token.map(({ ms }) => ms))));
     const chosen = new Set(rounds.map(([auto]) => auto.run.placement));

@@ -6,9 +6,10 @@ import { readLayout } from "../models/read-layout.js";
 import { generatedModel } from "../test/support/generated-models.js";
 import { createNetwork, until } from "../test/support/network/network.js";
 import { changeExperts } from "../test/sync/helpers.js";
+import { sized } from "./support/tiny.js";
 
-const [hostCount = 3, layers = 12, rounds = 3] = process.argv.slice(2).map(Number);
-const TCP_RATE = fileURLToPath(new URL("tcp-rate.ts", import.meta.url));
+const [hostCount = sized(3, 1), layers = sized(12, 2), rounds = sized(3, 1)] = process.argv.slice(2).map(Number);
+const TCP_RATE = fileURLToPath(new URL("support/tcp-rate.ts", import.meta.url));
 const TCP_PORT = 7500;
 
 const network = await createNetwork({ hosts: hostCount, link: true });
@@ -37,7 +38,14 @@ async function deploy(model, plan) {
 }
 
 try {
-  const shape = { layers, experts: 50, width: 2048, hidden: 512, denseType: "q8_0", folder: coordinator.home };
+  const shape = {
+    layers,
+    experts: 50,
+    width: sized(2048, 64),
+    hidden: sized(512, 32),
+    denseType: "q8_0",
+    folder: coordinator.home,
+  };
   const model = await generatedModel("olmoe", shape);
   const layout = await readLayout(model);
   const plan = join(coordinator.home, "plan.yaml");
@@ -59,7 +67,7 @@ try {
   for (let round = 0; round < rounds; round++) {
     for (const host of hosts) rmSync(join(host.titanHome, "store"), { recursive: true });
     rmSync(join(coordinator.titanHome, "cache", "hashes"), { recursive: true, force: true });
-    const tcp = await succeed(coordinator.script(TCP_RATE, [TCP_PORT, hosts[0].address]));
+    const tcp = await succeed(coordinator.script(TCP_RATE, [TCP_PORT, hosts[0].address, sized(300, 4)]));
     const first = await deploy(model, plan);
     const repeat = await deploy(model, plan);
     changeExperts(layout, 100);

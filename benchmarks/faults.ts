@@ -1,8 +1,9 @@
 // Seeded faults on the test network, as root: npx tsx benchmarks/faults.ts [COUNT] [FIRST_SEED] [PLACEMENT]
 import { median } from "../core/statistics.js";
 import { KINDS, runFaults } from "../test/support/faults/driver.js";
+import { sized } from "./support/tiny.js";
 
-const [count = 200, first = 0] = process.argv.slice(2, 4).map(Number);
+const [count = sized(200, 1), first = 0] = process.argv.slice(2, 4).map(Number);
 const outcomes = [];
 const seeds = Array.from({ length: count }, (_, at) => first + at);
 for await (const outcome of runFaults(seeds, process.argv[4])) {
@@ -15,6 +16,7 @@ const pauses = (kind, inLoad) => {
   const times = outcomes
     .filter((one) => one.kind === kind && (one.phase === "load") === inLoad)
     .map((one) => one.pauseMs);
+  if (times.length === 0) return "";
   return `${median(times).toFixed(0)} / ${Math.max(...times).toFixed(0)}`;
 };
 const row = (kind) => ({

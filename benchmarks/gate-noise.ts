@@ -5,12 +5,16 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { titan } from "../test/support/cli.js";
 import { generatedModel } from "../test/support/generated-models.js";
+import { sized } from "./support/tiny.js";
 
-const [runs = 20, repeats = 3] = process.argv.slice(2).map(Number);
+const [runs = sized(20, 1), repeats = sized(3, 1)] = process.argv.slice(2).map(Number);
 const home = mkdtempSync(join(tmpdir(), "titan-noise-"));
 const file = join(home, "gates.yaml");
 const gates = ["gen_tps", "prompt_tps"].map((metric) => ({ name: metric, metric, arm: "a", relative_to: "b", min: 1 }));
-writeFileSync(file, JSON.stringify({ repeats, arms: { a: {}, b: {} }, gates }));
+writeFileSync(
+  file,
+  JSON.stringify({ repeats, ...sized({}, { prompts: 1, length: 4 }), arms: { a: {}, b: {} }, gates }),
+);
 const model = await generatedModel("qwen3moe");
 const counts = Object.fromEntries(gates.map(({ name }) => [name, { pass: 0, inconclusive: 0, fail: 0 }]));
 try {

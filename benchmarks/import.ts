@@ -8,6 +8,7 @@ import { parseArgs } from "node:util";
 import { cliScript } from "../core/paths.js";
 import { formatBytes, formatDuration } from "../core/units.js";
 import { OLMOE_7B, QWEN3_30B, writeFullSize } from "../test/import/full-size.js";
+import { sized } from "./support/tiny.js";
 
 const LIMIT_BYTES = 1e9;
 const REPORT_PEAK = 'data:text/javascript,process.on("exit", () => console.log(process.resourceUsage().maxRSS * 1024))';
@@ -37,7 +38,8 @@ try {
     ["Qwen3-30B-A3B, MLX 4-bit", QWEN3_30B, { layers: values.whole ? 48 : 12 }],
     ["Qwen3-30B-A3B, bf16", QWEN3_30B, { layers: 4, mlx: false }],
   ] as const;
-  for (const [label, model, options] of cases) {
+  const small = { ...OLMOE_7B, config: { ...OLMOE_7B.config, vocab_size: 512, num_experts: 8, intermediate_size: 64 } };
+  for (const [label, model, options] of sized(cases, [["A small OLMoE", small, { layers: 1 }]])) {
     const folder = join(scratch, "checkpoint");
     const bytes = writeFullSize(folder, model, options);
     measure(`${label}, ${options.layers} layers of zeros, ${formatBytes(bytes)}`, folder);

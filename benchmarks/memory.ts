@@ -1,9 +1,9 @@
 // Each node's peak memory beyond its budget: npx tsx benchmarks/memory.ts [MODEL] [FLAGS OF titan run]...
 import { titan } from "../test/support/cli.js";
 import { PROSE } from "../test/support/prose.js";
-import { realModel } from "../test/support/real-model.js";
+import { benchModel, sized } from "./support/tiny.js";
 
-const [path = await realModel(), ...given] = process.argv.slice(2);
+const [path = await benchModel(), ...given] = process.argv.slice(2);
 const SETTINGS = [
   ["--memory", "25%"],
   ["--local-workers", 2, "--memory", "15%", "--worker-memory", "15%"],
@@ -11,7 +11,7 @@ const SETTINGS = [
 const megabytes = (bytes) => Math.round(bytes / 1e6);
 const rows = [];
 for (const flags of given.length > 0 ? [given] : SETTINGS) {
-  const args = ["run", path, "--raw", "-p", PROSE.repeat(2), "-n", 8, "--json", ...flags];
+  const args = ["run", path, "--raw", "-p", sized(PROSE.repeat(2), "Hello"), "-n", 8, "--json", ...flags];
   const { code, stdout, stderr } = await titan(args, { cwd: process.cwd(), timeoutMs: 1_800_000 });
   if (code !== 0) throw new Error(stderr);
   const { admission, nodes, prompt_tokens, gen_tps } = JSON.parse(stdout);

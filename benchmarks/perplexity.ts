@@ -11,9 +11,14 @@ import { cliScript } from "../core/paths.js";
 import { openCorpora } from "../lab/quality/corpus.js";
 import { windowsOf } from "../lab/quality/windows.js";
 import { readLayout } from "../models/read-layout.js";
+import { benchModel, TINY } from "./support/tiny.js";
 
 const WINDOW = 512;
-const [program, reference, variant, windows = "4", threads = "1"] = process.argv.slice(2);
+// llama-perplexity is not part of Titan's build, so the tiny form has only Titan's column.
+const tinyArguments = async () => [undefined, await benchModel(), await benchModel(), "1"];
+const [program, reference, variant, windows = "4", threads = "1"] = TINY
+  ? await tinyArguments()
+  : process.argv.slice(2);
 if (!variant) throw new Error("usage: perplexity.ts LLAMA_PERPLEXITY REFERENCE.gguf VARIANT.gguf [WINDOWS] [THREADS]");
 const run = (file, args) => promisify(execFile)(file, args.map(String), { timeout: 20 * 60_000, maxBuffer: 1e8 });
 const [corpus] = await openCorpora(["prose"]);
@@ -21,6 +26,7 @@ const folder = await mkdtemp(join(tmpdir(), "titan-perplexity-"));
 const base = join(folder, "logits");
 
 async function llama(model, ...more) {
+  if (!program) return () => undefined;
   const shape = [
     "-c",
     WINDOW,
@@ -50,12 +56,12 @@ async function llama(model, ...more) {
 
 /** The file starts with 8 letters, the window, the vocabulary's size and the count of windows. Then come the tokens. */
 async function checkSameTokens() {
-  const stored = await readFile(base);
+  const stored = program ? await readFile(base) : undefined;
   let at = 20;
   await withProbe(await readLayout(reference), {}, async (probe) => {
     for await (const window of windowsOf(probe, corpus, { windowTokens: WINDOW, maxWindows: Number(windows) })) {
       // A window's first token may have been replaced by the start token.
-      if (window.some((token, place) => place > 0 && token !== stored.readInt32LE(at + 4 * place)))
+      if (stored && window.some((token, place) => place > 0 && token !== stored.readInt32LE(at + 4 * place)))
         throw new Error("the tokens differ");
       at += 4 * WINDOW;
     }
@@ -92,8 +98,7 @@ try {
   ].map(([name, ours, theirs]) => [
     name,
     ours.toPrecision(5),
-    theirs.toPrecision(5),
-    `${(100 * (ours / theirs - 1)).toFixed(2)}%`,
+    ...(program ? [theirs.toPrecision(5), `${(100 * (ours / theirs - 1)).toFixed(2)}%`] : []),
   ]);
   console.log(formatTable([`${own.tokens} tokens`, "titan quality", "llama-perplexity", "difference"], rows));
 } finally {

@@ -1,9 +1,15 @@
 // How long planning takes for 29 nodes and 61 x 256 experts: npx tsx benchmarks/planning-time.ts
 import { choosePlan } from "../coordinator/placement/choose-plan.js";
 import { asPrevious, GB, node, paperModel } from "../test/placement/literals.js";
+import { sized } from "./support/tiny.js";
 
-const layout = paperModel({ layers: 61, experts: 256, bytes: (at) => (at % 3 ? 24.8e6 : 28.6e6), denseBytes: 10 * GB });
-const nodes = Array.from({ length: 29 }, (_, at) =>
+const layout = paperModel({
+  layers: sized(61, 8),
+  experts: sized(256, 16),
+  bytes: (at) => (at % 3 ? 24.8e6 : 28.6e6),
+  denseBytes: 10 * GB,
+});
+const nodes = Array.from({ length: sized(29, 4) }, (_, at) =>
   node(`mac-${at}`, [40, 4, 11, 17, 24, 70][at % 6] * GB, {
     computeBytesPerSec: [200, 34, 50, 60, 100, 200][at % 6] * GB * (1 + at / 300),
     diskBytesPerSec: (2 + (at % 4)) * GB,

@@ -4,8 +4,8 @@
 import { parseArgs } from "node:util";
 import { formatTable } from "../cli/output.js";
 import { median } from "../core/statistics.js";
-import { realModel } from "../test/support/real-model.js";
 import { summary, withLab } from "./planner/lab.js";
+import { benchModel, sized } from "./support/tiny.js";
 
 const SETUPS = {
   "alone, resident": "--placement local",
@@ -23,9 +23,9 @@ with a bridge. Write a long, balanced report, with the arguments on both sides a
 
 const text = (value) => ({ type: "string", default: value });
 const { values } = parseArgs({
-  options: { rounds: text("3"), threads: text("1"), type: text("q8_0"), only: text("") },
+  options: { rounds: text(sized("3", "1")), threads: text("1"), type: text("q8_0"), only: text(sized("", "15% each")) },
 });
-const model = await realModel(values.type);
+const model = await benchModel(values.type);
 if (!model) process.exit(1);
 
 const decodeTotal = ({ nodes }, ...keys) =>
@@ -47,14 +47,8 @@ function cacheCells({ prediction, run }) {
 await withLab(model, values.threads, async (lab) => {
   const setups = Object.entries(SETUPS).filter(([name]) => new RegExp(values.only).test(name));
   const rounds = [];
-  while (rounds.length < Number(values.rounds))
-    rounds.push(
-      await lab.run(
-        PROMPT,
-        64,
-        setups.map(([, flags]) => flags),
-      ),
-    );
+  const arms = setups.map(([, flags]) => flags);
+  while (rounds.length < Number(values.rounds)) rounds.push(await lab.run(PROMPT, sized(64, 4), arms));
   const rows = setups.map(([name], at) => {
     const samples = rounds.map((round) => round[at]);
     const decode = speedCells(samples, "decodeTokensPerSec", "gen_tps");

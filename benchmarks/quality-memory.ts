@@ -8,9 +8,13 @@ import { promisify } from "node:util";
 import { cliScript, packageRoot } from "../core/paths.js";
 import { formatBytes } from "../core/units.js";
 import { generatedModel } from "../test/support/generated-models.js";
+import { sized } from "./support/tiny.js";
 
-const [model = await generatedModel("qwen3moe", { layers: 1 }), characters = "100000", window = "512"] =
-  process.argv.slice(2);
+const [
+  model = await generatedModel("qwen3moe", { layers: 1 }),
+  characters = sized("100000", "200"),
+  window = sized("512", "64"),
+] = process.argv.slice(2);
 const PRINT_PEAK = 'data:text/javascript,process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))';
 const prose = await readFile(join(packageRoot, "corpora", "prose.txt"), "utf8");
 const home = await mkdtemp(join(tmpdir(), "titan-memory-"));

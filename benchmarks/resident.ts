@@ -3,14 +3,14 @@ import { readLayout } from "../models/read-layout.js";
 import { defaultThreads } from "../native/threads.js";
 import { tokenize } from "../test/support/logits.js";
 import { PROSE } from "../test/support/prose.js";
-import { realModel } from "../test/support/real-model.js";
 import { decode, loadSettled, prefill } from "./support/feeding.js";
 import { interleave, ratios, spread } from "./support/rounds.js";
+import { benchModel, sized } from "./support/tiny.js";
 
-const [PROMPT, DECODED] = [128, 24];
-const path = process.argv[2] ?? (await realModel());
-const rounds = Number(process.argv[3] ?? 5);
-const threads = Number(process.argv[4] ?? defaultThreads());
+const [PROMPT, DECODED] = sized([128, 24], [8, 2]);
+const path = process.argv[2] ?? (await benchModel());
+const rounds = Number(process.argv[3] ?? sized(5, 1));
+const threads = Number(process.argv[4] ?? sized(defaultThreads(), 1));
 const tokens = await tokenize(path, PROSE);
 const { layers } = await readLayout(path);
 

@@ -5,12 +5,13 @@ import { startServer } from "../test/serve/server.js";
 import { generatedModel } from "../test/support/generated-models.js";
 import { createNetwork } from "../test/support/network/network.js";
 import { interleave, ratios, spread } from "./support/rounds.js";
+import { sized, TINY_FLAG } from "./support/tiny.js";
 import { totalRate } from "./support/total-rate.js";
 
-const [rounds = 5, model] = process.argv.slice(2);
+const [rounds = sized(5, 1), model] = process.argv.slice(2);
 /** A round trip in each of 48 layers, and little to compute. */
-const SHAPE = { layers: 48, width: 1024, heads: 1, experts: 16, k: 4, hidden: 32, denseType: "q8_0" };
-const TOKENS = 32;
+const SHAPE = { layers: sized(48, 2), width: 1024, heads: 1, experts: 16, k: 4, hidden: 32, denseType: "q8_0" };
+const TOKENS = sized(32, 4);
 
 async function measure() {
   const owned = Array.from({ length: SHAPE.layers }, (_, layer) => ({
@@ -40,9 +41,14 @@ async function setUp() {
     const { coordinator, hosts } = network;
     await coordinator.titan(["init", ...hosts.map(({ name }) => name)]);
     for (const host of hosts) await host.startWorker({ args: ["--backend", "cpu", "--threads", 1] });
-    const { stdout, stderr } = await coordinator.script(fileURLToPath(import.meta.url), [rounds, path], {
-      timeoutMs: 300_000,
-    });
+    const { code, stdout, stderr } = await coordinator.script(
+      fileURLToPath(import.meta.url),
+      [rounds, path, ...TINY_FLAG],
+      {
+        timeoutMs: 300_000,
+      },
+    );
+    if (code !== 0) process.exitCode = 1;
     console.log("link:", network.link, `\n${stdout}${stderr}`);
   } finally {
     await network.down();

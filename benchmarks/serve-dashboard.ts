@@ -2,15 +2,15 @@
 import { median } from "../core/statistics.js";
 import { startServer } from "../test/serve/server.js";
 import { launchBrowser, openPage } from "../test/support/browser.js";
-import { realModel } from "../test/support/real-model.js";
 import { interleave, ratios, spread } from "./support/rounds.js";
+import { benchModel, sized } from "./support/tiny.js";
 import { totalRate } from "./support/total-rate.js";
 
-const [rounds = 40] = process.argv.slice(2).map(Number);
+const [rounds = sized(40, 2)] = process.argv.slice(2).map(Number);
 /** Over a second, so that each open round holds a poll. */
-const TOKENS = 48;
-const flags = ["--local-workers", 1, "--placement", "striped", "--ctx", 4096];
-const server = await startServer(await realModel("q4_0"), flags, { cwd: process.cwd() });
+const TOKENS = sized(48, 4);
+const flags = ["--local-workers", 1, "--placement", "striped", "--ctx", sized(4096, 256)];
+const server = await startServer(await benchModel("q4_0"), flags, { cwd: process.cwd() });
 const browser = await launchBrowser();
 const devTools = await browser.newBrowserCDPSession();
 const { page } = await openPage(browser, server.url);
@@ -38,7 +38,7 @@ async function pollMs() {
 
 await totalRate(server, 1, 3 * TOKENS);
 const { closed, open } = await interleave({ closed: () => decode(true), open: () => decode(false) }, rounds);
-const { polls } = await interleave({ polls: pollMs }, 200);
+const { polls } = await interleave({ polls: pollMs }, sized(200, 1));
 const sum = (results, name) => results.reduce((total, result) => total + result[name], 0);
 for (const [name, results] of Object.entries({ closed, open })) {
   const cpu = (sum(results, "cpuMs") / sum(results, "seconds")).toFixed(1);

@@ -1,12 +1,12 @@
 // A long chat's time to the first token, in its first and second turn: npx tsx benchmarks/serve-second-turn.ts [ROUNDS]
 import { availableParallelism } from "node:os";
 import { startServer } from "../test/serve/server.js";
-import { realModel } from "../test/support/real-model.js";
 import { spread } from "./support/rounds.js";
+import { benchModel, sized } from "./support/tiny.js";
 
-const [rounds = 3] = process.argv.slice(2).map(Number);
-const flags = ["--placement", "local", "--ctx", 4096, "--threads", availableParallelism()];
-const server = await startServer(await realModel("q4_0"), flags, { cwd: process.cwd() });
+const [rounds = sized(3, 1)] = process.argv.slice(2).map(Number);
+const flags = ["--placement", "local", "--ctx", 4096, "--threads", sized(availableParallelism(), 1)];
+const server = await startServer(await benchModel("q4_0"), flags, { cwd: process.cwd() });
 
 async function turn(messages) {
   const startMs = performance.now();
@@ -22,7 +22,7 @@ async function turn(messages) {
 const pairs = [];
 for (let round = 0; round < rounds; round++) {
   const line = (day) => `On day ${day} the gauge at the bridge read ${(day * 37 + round) % 90} cm.`;
-  const log = `Log ${round}.\n${Array.from({ length: 107 }, (_, day) => line(day)).join("\n")}`;
+  const log = `Log ${round}.\n${Array.from({ length: sized(107, 2) }, (_, day) => line(day)).join("\n")}`;
   const opening = [{ role: "user", content: `${log}\nWhat is this log about?` }];
   const first = await turn(opening);
   const second = await turn([...opening, first.message, { role: "user", content: "What did it read on day 3?" }]);

@@ -3,11 +3,13 @@ import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import { dealtPlacement, startServer, startWorkers, until } from "../test/serve/server.js";
 import { soak } from "../test/serve/soak.js";
 import { generatedModel } from "../test/support/generated-models.js";
+import { sized } from "./support/tiny.js";
 
-const [requests = 1000] = process.argv.slice(2).map(Number);
+const [requests = sized(1000, 20)] = process.argv.slice(2).map(Number);
 const NAMES = ["studio", "laptop"];
 const SHAPE = { layers: 4, experts: 16 };
 const timeoutMs = 60_000 + 1000 * requests;
@@ -29,11 +31,13 @@ function memory() {
 }
 
 const readings = {};
+// Requests go on ending while the worker starts, and the next kill must wait for that.
+const inTurn = pLimit(1);
 const after = async (count) => {
   const tenth = (10 * count) / requests;
   if (Number.isInteger(tenth)) readings[count] = memory();
-  if (tenth === 2.5 || tenth === 5.5) await cluster.workers[0].kill();
-  if (tenth === 3.5 || tenth === 6.5) await cluster.workers[0].start();
+  if (tenth === 2.5 || tenth === 5.5) await inTurn(cluster.workers[0].kill);
+  if (tenth === 3.5 || tenth === 6.5) await inTurn(cluster.workers[0].start);
 };
 const startMs = performance.now();
 const failures = await soak(server, { requests, after });

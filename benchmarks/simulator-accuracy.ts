@@ -12,11 +12,11 @@ import { simulate } from "../lab/traces/simulate.js";
 import { readLayout } from "../models/read-layout.js";
 import { shapeOf } from "../models/routing/shape.js";
 import { withLoaded } from "../test/support/logits.js";
-import { realModel } from "../test/support/real-model.js";
+import { benchModel, sized } from "./support/tiny.js";
 
-const [threads = 1, rounds = 3] = process.argv.slice(2).map(Number);
+const [threads = 1, rounds = sized(3, 1)] = process.argv.slice(2).map(Number);
 const TEXT = "Explain how a refrigerator keeps food cold.";
-const REQUEST = { maxTokens: 25, sampling: { temperature: 0 } };
+const REQUEST = { maxTokens: sized(25, 4), sampling: { temperature: 0 } };
 const SETTINGS = [
   { share: 0.25, predictor: "none" },
   { share: 0.25, predictor: "lookahead" },
@@ -30,7 +30,7 @@ const SETTINGS = [
 
 const signed = (ratio) => `${ratio >= 1 ? "+" : ""}${(100 * (ratio - 1)).toFixed(1)}%`;
 
-const path = await realModel("q4_0");
+const path = await benchModel("q4_0");
 const layout = await readLayout(path);
 const common = { threads, wire: "fast", backend: "cpu", cold: true };
 const promptOf = (model) => makePrompt(model.engine, [{ role: "user", content: TEXT }]);

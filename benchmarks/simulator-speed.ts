@@ -4,12 +4,14 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { formatTable } from "../cli/output.js";
+import { median } from "../core/statistics.js";
 import { readTraces } from "../lab/traces/read-traces.js";
 import { simulate } from "../lab/traces/simulate.js";
 import { saved, skewedTrace } from "../test/traces/synthetic.js";
+import { sized } from "./support/tiny.js";
 
 /** Qwen3-30B's shape. The usual trace has 16 prompts. */
-const SHAPE = { layers: 48, experts: 128, k: 8, tokens: 200 };
+const SHAPE = { layers: sized(48, 4), experts: 128, k: 8, tokens: sized(200, 10) };
 const SETTINGS = {
   decay: {},
   lru: { policy: ["lru"] },
@@ -50,12 +52,11 @@ if (process.argv[2]) {
     const prompts = Array.from({ length: 16 * times }, (_, at) => ({ ...usual.prompts[at % 16], name: `p${at}` }));
     await saved({ ...usual, prompts }, join(folder, `${times}`));
   }
-  const runs = [1, 2, 3].map(() => inChild(1, Object.keys(SETTINGS)));
-  const spread = (name) =>
-    runs
-      .map(({ rates }) => rates[name])
-      .sort((a, b) => a - b)
-      .map((rate) => rate.toFixed(1));
+  const runs = sized([1, 2, 3], [1]).map(() => inChild(1, Object.keys(SETTINGS)));
+  const spread = (name) => {
+    const speeds = runs.map(({ rates }) => rates[name]);
+    return [Math.min(...speeds), median(speeds), Math.max(...speeds)].map((rate) => rate.toFixed(1));
+  };
   process.stdout.write(
     formatTable(
       ["setting", "M accesses/s: least", "median", "most"],
@@ -65,7 +66,7 @@ if (process.argv[2]) {
   const growth = [1, 10].map((times) => {
     const { readMs, rates, grownBytes } = inChild(times, ["decay", "belady"]);
     return [
-      3200 * times,
+      16 * SHAPE.tokens * times,
       readMs.toFixed(0),
       rates.decay.toFixed(1),
       rates.belady.toFixed(1),

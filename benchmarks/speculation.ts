@@ -7,10 +7,10 @@ import { NGRAM_DRAFTER } from "../coordinator/inference/speculation/drafter.js";
 import { Speculator } from "../coordinator/inference/speculation/speculator.js";
 import { generate, generationRate } from "../coordinator/scheduling/generate.js";
 import { sum } from "../core/statistics.js";
-import { realModel } from "../test/support/real-model.js";
 import { EDITS } from "./compare/edits.js";
 import { loadSettled } from "./support/feeding.js";
 import { interleave, ratios, spread } from "./support/rounds.js";
+import { benchModel, sized } from "./support/tiny.js";
 
 const TEXTS = {
   "code edits": EDITS,
@@ -25,13 +25,13 @@ const SETUPS = {
   streaming: { memory: { kind: "share", share: 0.5 } },
   stages: { localWorkers: 2, placement: "stages" },
 };
-const ANSWER_TOKENS = 128;
+const ANSWER_TOKENS = sized(128, 4);
 
-const [given, rounds = 6, ...chosen] = process.argv.slice(2);
-const path = given || (await realModel());
+const [given, rounds = sized(6, 1), ...chosen] = process.argv.slice(2);
+const path = given || (await benchModel());
 const rows = {};
 for (const setup of chosen.length > 0 ? chosen : Object.keys(SETUPS)) {
-  const model = await loadSettled(path, { ...SETUPS[setup], speculate: "ngram" });
+  const model = await loadSettled(path, { ...SETUPS[setup], speculate: "ngram", ...sized({}, { threads: 1 }) });
   const stages = (model.plan.speculation?.overlaps && model.topology.stages.length + 1) || 1;
   try {
     for (const [text, prompts] of Object.entries(TEXTS)) {

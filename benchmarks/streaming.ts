@@ -6,18 +6,20 @@ import { readLayout } from "../models/read-layout.js";
 import { addon } from "../native/addon.js";
 import { tokenize } from "../test/support/logits.js";
 import { PROSE } from "../test/support/prose.js";
-import { realModel } from "../test/support/real-model.js";
 import { decode, loadSettled, prefill } from "./support/feeding.js";
 import { interleave, ratios, spread } from "./support/rounds.js";
+import { benchModel, sized } from "./support/tiny.js";
 
 const PROMPT = 16;
-const path = process.argv[2] ?? (await realModel());
-const [rounds = 5, count = 16] = process.argv.slice(3).map(Number);
+const LONG_PROMPT = sized(512, 32);
+const THREADS = sized({}, { threads: 1 });
+const path = process.argv[2] ?? (await benchModel());
+const [rounds = sized(5, 1), count = sized(16, 2)] = process.argv.slice(3).map(Number);
 const tokens = await tokenize(path, PROSE);
-const budget = (share) => ({ memory: { kind: "share", share } });
+const budget = (share) => ({ ...THREADS, memory: { kind: "share", share } });
 const PREFETCH = { off: { predictor: "none" }, on: {}, wrong: { predictor: "inverse" } };
 
-const resident = await loadSettled(path, { capacity: (await readLayout(path)).layers[0].expertCount });
+const resident = await loadSettled(path, { ...THREADS, capacity: (await readLayout(path)).layers[0].expertCount });
 const rows = {};
 for (const share of [0.25, 0.5]) {
   const models = { resident };
@@ -29,7 +31,7 @@ for (const share of [0.25, 0.5]) {
   }
   const arm = (model) => (round) => decode(model, tokens, PROMPT + (round + 1) * count, count);
   const arms = Object.fromEntries(Object.entries(models).map(([name, model]) => [name, arm(model)]));
-  const results = await interleave({ ...arms, disk: () => addon().measureDiskRead(path, 300) }, rounds);
+  const results = await interleave({ ...arms, disk: () => addon().measureDiskRead(path, sized(300, 10)) }, rounds);
   // The parts of the bound come from where nothing disturbs them: compute with all resident, misses with no prefetch.
   const boundMs = results.resident.map((run, round) => {
     const { denseMs, expertMs } = timeSplit(run);
@@ -73,11 +75,11 @@ console.table(rows);
 
 const quarter = await loadSettled(path, budget(0.25));
 const prefills = await interleave(
-  { resident: () => prefill(resident, tokens, 512), quarter: () => prefill(quarter, tokens, 512) },
+  { resident: () => prefill(resident, tokens, LONG_PROMPT), quarter: () => prefill(quarter, tokens, LONG_PROMPT) },
   Math.ceil(rounds / 2),
 );
 console.log(
-  `512-token prefill at a quarter: ${spread(
+  `${LONG_PROMPT}-token prefill at a quarter: ${spread(
     prefills.quarter.map(({ rate }) => rate),
     1,
   )} tok/s`,

@@ -6,7 +6,7 @@ import { integerIn } from "../../library/parsers.js";
 import { openLab } from "./lab.js";
 import { peerCommand } from "./programs.js";
 import { say } from "./progress.js";
-import { ARM, armsOf, ROWS } from "./rows.js";
+import { ARM, armsOf, isPeer, ROWS } from "./rows.js";
 import { hasGpu, siteOf } from "./sites.js";
 import { readRows, record, summaryTable, writeRows } from "./table.js";
 import { TRIALS } from "./trials.js";
@@ -32,7 +32,8 @@ function chooseRows(words, { tiny }) {
 
 async function runTrial(trial, ids, lab, flags) {
   const kind = kindOf(ids[0]);
-  const skipped = (name) => flags.quick && !flags.tiny && kind === "cpu" && name.startsWith(ARM.alone);
+  const slow = (name) => flags.quick && !flags.tiny && kind === "cpu" && name.startsWith(ARM.alone);
+  const skipped = (name) => slow(name) || (!flags.peer && isPeer(name));
   const names = [...new Set(ids.flatMap((id) => armsOf(ROWS[id])))].filter((name) => !skipped(name));
   const rounds = flags.rounds ?? (flags.quick ? Math.ceil(trial.rounds / 2) : trial.rounds);
   const site = await siteOf(kind, trial, lab, flags);
@@ -54,9 +55,9 @@ async function runTrial(trial, ids, lab, flags) {
 
 async function compare(words, given) {
   if (given.merge) return record(DOCS, readRows(given.merge));
-  const flags = { ...given, quick: given.quick || given.tiny };
+  const flags = { ...given, quick: given.quick || given.tiny || !given.peer };
   const chosen = chooseRows(words, flags);
-  peerCommand();
+  if (flags.peer) peerCommand();
   const rows = {};
   for (const [name, trial] of Object.entries(TRIALS)) {
     const ids = chosen.filter((id) => ROWS[id].trial === name);
@@ -74,7 +75,7 @@ async function compare(words, given) {
       await lab.close();
     }
   }
-  console.log(summaryTable(rows, chosen));
+  if (flags.peer) console.log(summaryTable(rows, chosen));
 }
 
 const program = new Command("npm run compare --")
@@ -83,6 +84,7 @@ const program = new Command("npm run compare --")
   .option("--rounds <n>", "rounds of each row (default: 2 to 7, by the row)", integerIn(1, 50))
   .option("--quick", "for tuning: less work, no memory holder in the cpu rows, and the docs stay as they are")
   .option("--tiny", "only check the harness: --quick with a tiny model, and no memory is held")
+  .option("--no-peer", "--quick without llama.cpp's arms, which take a while to compile, and so without a table")
   .option("--threads <n>", "threads of each node", integerIn(1, 256))
   .option("--layers <n>", "layers of the gpu rows' model", integerIn(6, 48), 48)
   .option("--relay", "use the delaying relay even where the test network is available")

@@ -17,6 +17,9 @@ export const ARM = {
 
 export const speculating = (arm) => `${arm}, speculating`;
 
+/** Whether the arm runs in peer.cpp. */
+export const isPeer = (arm) => /^(llama\.cpp|RPC)/.test(arm);
+
 /** A `rate` is better when it is high, and a time when it is low. */
 export const FIGURES = {
   prefill: { unit: "tok/s", rate: true },

@@ -7,7 +7,7 @@ import { createNetwork } from "../../test/support/network/network.js";
 const ARMS = fileURLToPath(new URL("arms.ts", import.meta.url));
 const LIFETIME_MS = 3_600_000;
 
-const total = (fields) => sum(fields.map((field) => Number(field)));
+const total = (fields) => sum(fields.map(Number));
 
 /** The median, and the range. */
 export const summary = (ratios) =>

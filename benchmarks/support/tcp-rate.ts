@@ -1,10 +1,10 @@
-// The rate of plain TCP, for comparison. `tcp-rate.ts PORT` receives; `tcp-rate.ts PORT HOST` sends and prints bytes/s.
+// The rate of plain TCP. `tcp-rate.ts PORT` receives; `tcp-rate.ts PORT HOST MEBIBYTES` sends and prints bytes/s.
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 
-const [port, host] = process.argv.slice(2);
+const [port, host, mebibytes] = process.argv.slice(2);
 const BLOCK = Buffer.alloc(1 << 20);
-const BLOCKS = 300;
+const BLOCKS = Number(mebibytes);
 
 if (host) {
   const socket = connect(Number(port), host).resume();
