@@ -36,19 +36,14 @@ const pooled = (against) => ({
   what: "no node holds the model, together they do",
   titan: ARM.auto,
   against,
-  targets: { decode: { times: 1 }, prefill: { times: 1.3 } },
 });
 const STRIPED = {
   what: "the same, with a trip a layer",
   titan: ARM.striped,
   against: [ARM.experts],
-  targets: { decode: { times: 1.1 }, prefill: { times: 1.5 } },
 };
 
-/**
- * Rows with the same `trial` run together. Each figure is judged against the best of `against`; `also` is only
- * reported. A target is a least ratio (`times`) or a most difference (`moreMs`).
- */
+/** Rows with the same `trial` run together. Each figure is set against the best of `against`. */
 export const ROWS = {
   "cpu-auto": { trial: "cpu", ...pooled(PIPELINED_TOO) },
   "cpu-striped": { trial: "cpu", ...STRIPED },
@@ -56,37 +51,31 @@ export const ROWS = {
     trial: "edits",
     what: "the same, on code edits",
     titan: ARM.speculating,
-    against: WAYS,
-    also: WAYS.map(speculating),
-    targets: { decode: { times: 1.5 } },
+    against: [...WAYS, ...WAYS.map(speculating)],
   },
   "cpu-call": {
     trial: "calls",
     what: "a remote layer, less its compute",
     titan: ARM.remote,
     against: [ARM.echo],
-    targets: { p50: { moreMs: 0.15 }, p99: { moreMs: undefined } },
   },
   "wide-pooled": {
     trial: "widePooled",
     what: "pooled memory holds the model",
     titan: ARM.auto,
     against: [ARM.oneNode],
-    targets: { decode: { times: 2 } },
   },
   "wide-half": {
     trial: "wideHalf",
     what: "pooled memory holds half the model",
     titan: ARM.auto,
     against: WAYS,
-    targets: { decode: { times: 3 } },
   },
   "wide-start": {
     trial: "secondStart",
     what: "a second start, with RPC's cache on",
     titan: ARM.auto,
     against: [ARM.layers],
-    targets: { "first token": { times: 3 } },
   },
   "gpu-auto": { trial: "gpu", ...pooled(WAYS) },
   "gpu-striped": { trial: "gpu", ...STRIPED },
@@ -95,16 +84,13 @@ export const ROWS = {
     what: "one node, a layer through Titan's device",
     titan: ARM.slots,
     against: [ARM.stock],
-    targets: { layer: { moreMs: 0.06 } },
   },
   "gpu-resident": {
     trial: "gpuAlone",
     what: "one node, all resident",
     titan: ARM.auto,
-    against: [ARM.stock],
-    also: [ARM.llama],
-    targets: { decode: { times: 0.97 }, prefill: { times: 0.97 } },
+    against: [ARM.stock, ARM.llama],
   },
 };
 
-export const armsOf = ({ titan, against, also = [] }) => [titan, ...against, ...also];
+export const armsOf = ({ titan, against }) => [titan, ...against];

@@ -1,3 +1,4 @@
+import { ALLOWANCE_BYTES } from "../../coordinator/placement/admission.js";
 import { mean, sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { estimateOf, groupBy, METRICS, type Metric, ratioOf, soundRuns } from "../bench/results/metrics.js";
@@ -7,8 +8,6 @@ import { BASELINE, DEFAULT_ARM, type Limits, type MetricGate } from "./gate-file
 import { asRatio, type Judged, judge, type Limit, limitAt, limitNear } from "./judge.js";
 import { ARMS } from "./suite-arms.js";
 
-/** What Node, the libraries and the buffers may take beside the weights. */
-const ALLOWANCE_BYTES = 300e6;
 /** A speed this much lower counts as slower. */
 export const SPEED_TOLERANCE = 0.05;
 /** The drivers of these take memory of their own in the process, and hold the experts elsewhere. */
