@@ -10,7 +10,7 @@ export const STALE_STEPS = 48;
 const CHANGED = 0.55;
 
 /** The lower one, since noise only adds time. */
-export function median(values: readonly number[]): number {
+export function lowMedian(values: readonly number[]): number {
   return values.toSorted((a, b) => a - b)[(values.length - 1) >> 1] as number;
 }
 
@@ -32,7 +32,7 @@ export class Costs {
     const [nearest] = [...this.#measured].sort(([a], [b]) => distance(a) - distance(b));
     if (!nearest) return 1 + ASSUMED_TOKEN_COST * depth;
     const [measured, { samples }] = nearest;
-    const cost = Math.max(1, median(samples)) * (1 + DOUBT / samples.length);
+    const cost = Math.max(1, lowMedian(samples)) * (1 + DOUBT / samples.length);
     return 1 + (depth * (cost - 1)) / measured;
   }
 

@@ -1,5 +1,5 @@
 import { sum } from "../../../core/statistics.js";
-import { Costs, median, STALE_STEPS, withSample } from "./costs.js";
+import { Costs, lowMedian, STALE_STEPS, withSample } from "./costs.js";
 
 /** The counts of drafted tokens that a step may have. Few, so that each is soon measured. */
 const DEPTHS = [1, 2, 3, 5, 7, 11, 15];
@@ -113,7 +113,7 @@ export class DepthControl {
     this.#steps++;
     this.#wideRun = depth > 0 ? this.#wideRun + 1 : 0;
     if (depth === 0) this.#plainMs = withSample(this.#plainMs, elapsedMs);
-    const plainMs = median(this.#plainMs);
+    const plainMs = lowMedian(this.#plainMs);
     const fullMs = elapsedMs / this.#shareOfTime(choice, 1 + Math.floor(accepted / verifyTokens));
     if (depth > 0) this.#costsOf(choice).record(depth, fullMs / plainMs, this.#steps);
     const spent = (elapsedMs + onceMs) / plainMs;
