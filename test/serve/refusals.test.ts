@@ -42,7 +42,7 @@ test.each([
     withSchema({ allOf: [self], $defs: { self } }),
     400,
     "invalid_input",
-    /too complex/,
+    /nested more than 128 levels/,
   ],
   [
     "a schema with endless readings",
