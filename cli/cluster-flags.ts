@@ -48,6 +48,11 @@ export function addClusterFlags(command: Command): Command {
       "fast",
     )
     .option("--ctx <n>", "the context's length in tokens", read.ctx)
+    .option(
+      "--cache-type <type>",
+      "the KV cache's type: f16, q8_0 (half the memory) or q4_0 (default: f16)",
+      read.cacheType,
+    )
     .option("--threads <n>", "CPU threads for computing, on the coordinator and each local worker", read.threads)
     .option("--backend <name>", `${BACKEND_CHOICES.join(", ")} (default: auto)`, read.backend);
 }

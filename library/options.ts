@@ -17,7 +17,7 @@ import { MAX_REPEATS, MAX_SEED } from "../lab/bench/bench-file.js";
 import { MAX_OUTPUT_TOKENS, MAX_PROMPTS } from "../lab/common/workload-schema.js";
 import { looksLikeFile, plainName } from "../lab/traces/predictors.js";
 import { BACKEND_CHOICES } from "../native/addon.js";
-import { PREDICTORS } from "../native/engine.js";
+import { CACHE_TYPES, PREDICTORS } from "../native/engine.js";
 import { POLICIES } from "../native/expert-cache.js";
 import { flagValue, integerIn, numberIn, oneOf } from "./parsers.js";
 import { parseRate } from "./rate.js";
@@ -97,6 +97,7 @@ const PLACING = {
   replan: parseSwitch,
   wire: oneOf(WIRE_MODES),
   ctx: integerIn(1, 2 ** 24),
+  cacheType: oneOf(CACHE_TYPES),
   threads: integerIn(1, 1024),
   backend: oneOf(BACKEND_CHOICES),
 };

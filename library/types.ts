@@ -22,6 +22,8 @@ export type ClusterOptions = Optional<{
   replan: boolean;
   wire: "fast" | "exact";
   ctx: number;
+  /** Of the KV cache. "q8_0" takes about half of the default "f16", and "q4_0" a quarter. */
+  cacheType: "f16" | "q8_0" | "q4_0";
   threads: number;
   backend: "auto" | "cpu" | "metal" | "cuda" | "vulkan";
   signal: AbortSignal;

@@ -77,6 +77,10 @@ export interface ModelLayout {
   expertBytes: number;
   /** An estimate for planning, with an f16 cache. */
   kvBytesPerToken: number;
+  /** The proportions in which the blocks share that. Without them, evenly. */
+  blockKvWeights?: number[];
+  /** What the cache takes beyond that estimate, such as recurrent states. Only llama.cpp can tell. */
+  kvFixedBytes?: number;
   /** Only the layers that have routed experts and that inference runs. A dense model has none. */
   layers: ExpertLayer[];
 }

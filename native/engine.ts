@@ -39,9 +39,14 @@ export interface ModelOptions {
   shardedLayers: ShardedLayer[];
 }
 
+/** What the KV cache keeps its keys and values in. */
+export const CACHE_TYPES = ["f16", "q8_0", "q4_0"] as const;
+export type CacheType = (typeof CACHE_TYPES)[number];
+
 export interface ContextOptions {
   /** Shared by all sequences. */
   contextTokens: number;
+  cacheType: CacheType;
   /** The most tokens, and the most outputs, of one step. */
   chunkTokens: number;
   maxOutputs: number;

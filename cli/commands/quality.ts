@@ -29,7 +29,7 @@ interface Flags extends EngineFlags, QualityFlags {
 
 const EXAMPLES = `
 --ctx is the length of a window (default: ${DEFAULT_WINDOW_TOKENS}), whose second half is scored.
-Flags apply to every model, but --route-bias and --wire only to the variants.
+Flags apply to every model, but --route-bias, --cache-type and --wire only to the variants.
 Without thresholds, the pick has ${describeFloor(DEFAULT_FLOOR)}.
 
 Examples:
@@ -63,7 +63,8 @@ async function quality(texts: string[], flags: Flags, typed: Settings): Promise<
   };
   const wanted = texts.map((text, at) => {
     const { model, settings } = parseVariant(text);
-    const common = at === 0 ? { ...shared, wire: "exact" as const, routeBias: undefined } : shared;
+    const common =
+      at === 0 ? { ...shared, wire: "exact" as const, routeBias: undefined, cacheType: undefined } : shared;
     return { model, options: overlay(common, parseSettings(settings, text)) };
   });
   const corpora = await openCorpora(flags.corpus);

@@ -2,7 +2,7 @@ import { addAbortSignal } from "node:stream";
 import { type Command, Option } from "commander";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
 import { checkFits, type Message, makePrompt } from "../../coordinator/inference/prompt.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/place-model.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/kv-cache.js";
 import { generate } from "../../coordinator/scheduling/generate.js";
 import { runRecord } from "../../coordinator/scheduling/run-record.js";
 import { Timeline } from "../../coordinator/scheduling/timeline.js";

@@ -5,7 +5,7 @@ import type { Access } from "../../coordinator/api/http/access.js";
 import { ApiServer } from "../../coordinator/api/server.js";
 import { Service } from "../../coordinator/api/service.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/place-model.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/kv-cache.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { readTextFile } from "../../core/text-file.js";

@@ -66,7 +66,7 @@ export async function loadModel(
   const cluster = await reachWorkers(options);
   try {
     const model = await readModel(layout, withClusterFile(options, cluster), cluster.workers.length > 0, sizeContext);
-    const nodes = options.stock ? undefined : await gatherFacts(model.layout, cluster, model.options);
+    const nodes = options.stock ? undefined : await gatherFacts(layout, cluster, model.options);
     const { plan, placement } = planLoad(model, nodes);
     if (placement) await nodes?.remember(placement);
     const workers = cluster.workers.map(({ name, hello }) => ({ id: asNodeId(hello.nodeId), name }));
@@ -94,5 +94,5 @@ export async function previewPlacement(
     return placeModel(layout, cluster, { ...given, stages: true });
   const hasWorkers = cluster.workers.length + (given.described?.length ?? 0) > 0;
   const model = await readModel(layout, { speculate: "auto", ...withClusterFile(given, cluster) }, hasWorkers);
-  return placeModel(model.layout, cluster, model.options);
+  return placeModel(layout, cluster, model.options);
 }

@@ -1,6 +1,6 @@
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import { isDense, type ModelLayout, requireExperts } from "../../models/layout.js";
+import { type ModelLayout, requireExperts } from "../../models/layout.js";
 import { ModelOutline } from "../../models/outline.js";
 import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
 import { shapeOf } from "../../models/routing/shape.js";
@@ -10,7 +10,7 @@ import type { RoutingOptions } from "../../native/routing.js";
 import type { Cuts } from "../../native/stage.js";
 import { defaultThreads } from "../../native/threads.js";
 import { chunkChoices, estimateMemory, machineBytes, reservedBytes, USUAL_CHUNK } from "../placement/admission.js";
-import { contextTokensOf } from "../placement/place-model.js";
+import { contextTokensOf, withKvCache } from "../placement/kv-cache.js";
 import { withProbe } from "./model-file.js";
 import type { LoadOptions } from "./options.js";
 import { planReuse, type ReusePlan } from "./reuse/plan.js";
@@ -32,7 +32,7 @@ export interface ChunkFacts {
 /** All that planning needs to know of a model, and of the device that the coordinator computes on. */
 export interface ModelFacts {
   layout: ModelLayout;
-  /** With what the planner must know filled in: `reservedBytes`, `stages` and `cuts`. */
+  /** With what the planner must know filled in: `reservedBytes`, `kvBytes`, `stages` and `cuts`. */
   options: LoadOptions;
   device: Device;
   freeBytes: number;
@@ -46,11 +46,11 @@ export interface ModelFacts {
 }
 
 function contextOf(layout: ModelLayout, options: LoadOptions, chunk: number): ContextOptions {
-  const { sequences = 1 } = options;
+  const { sequences = 1, cacheType = "f16", threads = defaultThreads() } = options;
   const ctx = contextTokensOf(layout, options.ctx);
   const chunkTokens = Math.max(sequences, Math.min(chunk, ctx));
   const maxOutputs = Math.max(sequences, Math.min(options.maxOutputs ?? 1, chunkTokens));
-  return { contextTokens: ctx, chunkTokens, maxOutputs, sequences, threads: options.threads ?? defaultThreads() };
+  return { contextTokens: ctx, cacheType, chunkTokens, maxOutputs, sequences, threads };
 }
 
 function withDrafts(context: ContextOptions): ContextOptions {
@@ -85,7 +85,7 @@ async function readChunks(
   const contextTokens = contextTokensOf(layout, options.ctx);
   const sizes = options.chunk ? [options.chunk] : chunkChoices(layout, options.promptTokens ?? contextTokens, true);
   // llama.cpp takes long to size a vast context, so one that plainly cannot fit is judged by the header's estimate.
-  const estimate = estimateMemory(layout, contextTokens);
+  const estimate = estimateMemory(withKvCache(layout, options), contextTokens);
   const chunks: ModelFacts["chunks"] = new Map();
   for (const size of sizes) {
     const context = { ...contextOf(layout, options, size), checkpoints: reuse.slots };
@@ -132,11 +132,9 @@ export function readModel(
     const outline = stages && hasWorkers && !isSharded ? await ModelOutline.read(layout) : undefined;
     const staging = outline && { outline, cuts: await stageCuts(layout) };
     const forPlanner = { reservedBytes: reserved + (speculation?.draft?.bytes ?? 0), stages, cuts: staging?.cuts };
-    // A dense model's KV cache decides whether it fits, so llama.cpp's figure replaces the header's estimate.
-    const kvBytesPerToken = isDense(layout) ? usual.use.kvBytes / usual.context.contextTokens : layout.kvBytesPerToken;
     return {
-      layout: { ...layout, kvBytesPerToken },
-      options: { ...options, ...forPlanner },
+      layout,
+      options: { ...options, ...forPlanner, kvBytes: usual.use.kvBytes },
       device,
       freeBytes,
       routing,

@@ -43,7 +43,6 @@ export interface LoadOptions extends PlaceOptions {
   conversations?: boolean | undefined;
   /** For conversations, the bytes that each node's prompt cache may take on its disk. Absent or 0, it is off. */
   promptCache?: number | undefined;
-  cacheType?: string | undefined;
   /** Sequences that share the context. */
   sequences?: number | undefined;
   /** The most tokens of one step that need logits. By default, one for each sequence. */

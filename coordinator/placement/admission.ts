@@ -5,6 +5,7 @@ import type { Device } from "../../native/addon.js";
 import type { MemoryUse } from "../../native/engine.js";
 import { type SystemMemory, systemMemory } from "../../native/memory.js";
 import { MAX_MESSAGE_BYTES } from "../../proto/channel.js";
+import { kvBytesOf } from "./kv-cache.js";
 
 /** llama.cpp's own micro-batch. A larger chunk pays only where each one reads the experts from disk again. */
 export const USUAL_CHUNK = 512;
@@ -71,7 +72,7 @@ function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, 
 
 /** From the header alone. */
 export function estimateMemory(layout: ModelLayout, contextTokens: number): MemoryUse {
-  const kvBytes = contextTokens * layout.kvBytesPerToken;
+  const kvBytes = kvBytesOf(layout, contextTokens);
   return { denseBytes: layout.denseBytes, kvBytes, activationBytes: ESTIMATED_ACTIVATION_BYTES };
 }
 
@@ -95,7 +96,9 @@ function refuse({ contextTokens, draftBytes = 0 }: AdmissionRequest, smallest: A
     `working memory ${formatBytes(peakBytes - denseBytes - kvBytes - expertBytes - draftBytes)}`,
   ];
   const message = `this needs ${formatBytes(peakBytes)} (${parts.join(", ")}), and ${formatBytes(ceilingBytes)} is free`;
-  return new TitanError("over_budget", message, { hint: "Lower --ctx or --memory, or close other programs." });
+  return new TitanError("over_budget", message, {
+    hint: "Lower --ctx or --memory, use --cache-type q8_0, or close other programs.",
+  });
 }
 
 /** Picks the largest chunk whose peak stays under the ceiling, or refuses with the figures. */

@@ -9,6 +9,7 @@ import { resolveBudgets } from "./budgets.js";
 import type { PlannedKind } from "./candidates.js";
 import { type Cuts, choosePlan } from "./choose-plan.js";
 import type { NodeFacts, WireMode } from "./facts.js";
+import { contextTokensOf, type KvCacheOptions, withKvCache } from "./kv-cache.js";
 import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
 import { ownersOf } from "./placement.js";
@@ -18,9 +19,11 @@ import { PlanHistory } from "./plan-history.js";
 import { dependsOnSpeed, type Plan, type PreviousPlan } from "./plan-placement.js";
 import { blocksBytes } from "./stage-memory.js";
 
+export { DEFAULT_CONTEXT_TOKENS } from "./kv-cache.js";
+
 export type PlacementChoice = "auto" | PlannedKind | "stages" | { file: string };
 
-export interface PlaceOptions {
+export interface PlaceOptions extends KvCacheOptions {
   placement?: PlacementChoice | undefined;
   /** These four overrule the cluster file. */
   memory?: Budget | undefined;
@@ -30,7 +33,6 @@ export interface PlaceOptions {
   capacity?: number | undefined;
   replicas?: number | undefined;
   wire?: WireMode | undefined;
-  ctx?: number | undefined;
   /** Conversations at once. */
   sequences?: number | undefined;
   /** False rules stages out. Unless it is true, `auto` weighs them only with `cuts` or on paper. */
@@ -56,12 +58,6 @@ export interface PlacedModel extends Plan {
   facts: NodeFacts[];
   /** Whether every node's speeds are real ones. They are not where the plan did not need them: hide the prediction then. */
   measured: boolean;
-}
-
-export const DEFAULT_CONTEXT_TOKENS = 4096;
-
-export function contextTokensOf(layout: ModelLayout, ctx: number | undefined): number {
-  return ctx ?? Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength);
 }
 
 function ownDevice(
@@ -133,7 +129,7 @@ export async function gatherFacts(layout: ModelLayout, cluster: Cluster, options
   const localWorkers = cluster.workers.some((worker) => worker.local);
   const offers = await gatherOffers(layout, cluster, options);
   const workersServe = placement === "auto" ? localWorkers : placement !== "local";
-  const budgets = settleBudgets(layout, offers, options, workersServe);
+  const budgets = settleBudgets(withKvCache(layout, options), offers, options, workersServe);
   const assumed = offers.map((offer, node): NodeFacts => {
     const budgetBytes = budgets[node] ?? 0;
     return { ...offer, budgetBytes, roomBytes: offer.wanted.kind === "auto" ? budgetBytes : offer.limitBytes };
@@ -166,7 +162,15 @@ export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOp
   const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens, sequences, cuts } = options;
   const { nodes, localWorkers, filed, previous } = facts;
   const contextTokens = contextTokensOf(layout, options.ctx);
-  const problem = { layout, nodes, wire, capacity, promptTokens, sequences, contextTokens };
+  const problem = {
+    layout: withKvCache(layout, options),
+    nodes,
+    wire,
+    capacity,
+    promptTokens,
+    sequences,
+    contextTokens,
+  };
   const stages = options.stages ?? Boolean(cuts || options.described);
   const plan =
     typeof placement === "object"

@@ -3,6 +3,7 @@ import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
 import { requireExperts } from "../../models/layout.js";
 import { type ChoiceOptions, checkForcedStages, requireCuts } from "./choose-plan.js";
+import { kvBytesOf } from "./kv-cache.js";
 import { leftOutOf, type Plan, type PreviousPlan, TOLERANCE } from "./plan-placement.js";
 import { budgetStages, chooseStages, stagedPlan } from "./plan-stages.js";
 import { explainStages } from "./reason.js";
@@ -11,7 +12,7 @@ import { blocksBytes, type StageProblem } from "./stage-memory.js";
 
 function doesNotFit(problem: StageProblem, nodes: StageProblem["nodes"], obstacle = ""): TitanError {
   const { layout, contextTokens } = problem;
-  const parts = `weights ${formatBytes(sum(layout.blockDenseBytes))}, KV cache for ${contextTokens} tokens ${formatBytes(contextTokens * layout.kvBytesPerToken)}`;
+  const parts = `weights ${formatBytes(sum(layout.blockDenseBytes))}, KV cache for ${contextTokens} tokens ${formatBytes(kvBytesOf(layout, contextTokens))}`;
   const needs = `its layers need ${formatBytes(blocksBytes(layout, contextTokens))} in memory (${parts})`;
   const each = nodes.map(({ name, budgetBytes }) => `${name} ${formatBytes(budgetBytes)}`).join(", ");
   const total = formatBytes(sum(nodes.map(({ budgetBytes }) => budgetBytes)));

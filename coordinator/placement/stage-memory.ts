@@ -2,10 +2,8 @@ import { sum } from "../../core/statistics.js";
 import { isDense, layersIn, type ModelLayout } from "../../models/layout.js";
 import { minimumArenaBytes } from "./arenas.js";
 import { layerBytes, type NodeFacts, type Problem } from "./facts.js";
+import { type KvPart, kvBytesOf, kvPartOf, workerKvBytes } from "./kv-cache.js";
 import type { Stage } from "./placement.js";
-
-/** Hybrid models keep more KV cache in some blocks than in others, and the layout has only the total. */
-const KV_MARGIN = 1.25;
 
 export interface StageProblem extends Problem {
   /** The KV cache's length, for all sequences together. */
@@ -13,8 +11,7 @@ export interface StageProblem extends Problem {
 }
 
 /** The weights of a range of blocks. */
-export interface StageSize {
-  blocks: number;
+export interface StageSize extends KvPart {
   denseBytes: number;
   expertBytes: number;
   /** The experts that one token uses, and those that `--capacity` has slots for. */
@@ -37,7 +34,7 @@ export function sizer({ layout, capacity = Number.POSITIVE_INFINITY }: Problem):
   return (first, end) => {
     const between = (key: keyof (typeof upTo)[0]): number => (upTo[end]?.[key] ?? 0) - (upTo[first]?.[key] ?? 0);
     return {
-      blocks: end - first,
+      ...kvPartOf(layout, { first, end }),
       denseBytes: between("dense"),
       expertBytes: between("experts"),
       usedBytes: between("used"),
@@ -48,18 +45,12 @@ export function sizer({ layout, capacity = Number.POSITIVE_INFINITY }: Problem):
 
 /** What a worker's stage takes beside its experts. The coordinator has set aside all of a MoE model's. */
 export function stageOverheadBytes({ layout, contextTokens }: StageProblem, size: StageSize): number {
-  return Math.ceil(
-    size.denseBytes + (KV_MARGIN * contextTokens * layout.kvBytesPerToken * size.blocks) / layout.blockCount,
-  );
+  return Math.ceil(size.denseBytes + workerKvBytes(layout, contextTokens, size));
 }
 
 /** The weights and KV cache of a dense model's blocks. They take the place of experts in the nodes' budgets. */
-export function blocksBytes(
-  layout: ModelLayout,
-  contextTokens: number,
-  { blocks, denseBytes } = { blocks: layout.blockCount, denseBytes: sum(layout.blockDenseBytes) },
-): number {
-  return denseBytes + (contextTokens * layout.kvBytesPerToken * blocks) / layout.blockCount;
+export function blocksBytes(layout: ModelLayout, contextTokens: number, size?: StageSize): number {
+  return (size?.denseBytes ?? sum(layout.blockDenseBytes)) + kvBytesOf(layout, contextTokens, size);
 }
 
 /** A node's memory for a stage's experts, or undefined if it cannot take that stage. */

@@ -84,6 +84,7 @@ export class Trials {
     const reference: LoadOptions = {
       backend: options.backend,
       threads: options.threads,
+      cacheType: options.cacheType,
       wire: "exact",
       ...(stock ? { stock } : streaming),
     };

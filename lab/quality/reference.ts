@@ -49,7 +49,7 @@ const storedReplies = new JsonCache("replies", 1, z.array(z.string()));
 /** On the exact wire the logits are the same wherever the experts are, so one reference serves every placement. */
 async function keyOf({ layout, options }: Subject): Promise<unknown> {
   const { signal, onProgress, ...settings } = options;
-  const exact = options.wire === "exact" && !options.routeBias;
+  const exact = options.wire === "exact" && !options.routeBias && (options.cacheType ?? "f16") === "f16";
   const { backend } = addon().describeDevice(options.backend ?? "auto");
   return [LLAMA_RELEASE, await modelHash(layout, { signal, onProgress }), backend, exact || settings];
 }

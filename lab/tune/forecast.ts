@@ -1,7 +1,8 @@
 import type { Cluster } from "../../coordinator/cluster/connect.js";
 import { reachWorkers } from "../../coordinator/inference/load.js";
 import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { DEFAULT_CONTEXT_TOKENS, placeModel } from "../../coordinator/placement/place-model.js";
+import { DEFAULT_CONTEXT_TOKENS, withKvCache } from "../../coordinator/placement/kv-cache.js";
+import { placeModel } from "../../coordinator/placement/place-model.js";
 import { wholeBytes } from "../../coordinator/placement/placement.js";
 import { toTitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
@@ -56,7 +57,7 @@ export class Forecaster {
           memory_bytes: layout.denseBytes + heldWhole + cachedBytes,
           kl_mean: 0,
         },
-        kvBytesPerToken: layout.kvBytesPerToken,
+        kvBytesPerToken: withKvCache(layout, options).kvBytesPerToken,
         defaultContextTokens: Math.min(DEFAULT_CONTEXT_TOKENS, layout.contextLength),
         signature: JSON.stringify([used, plan.layers, plan.stages]),
         readsDisk: diskBytesPerToken > 0,

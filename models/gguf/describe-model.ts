@@ -1,9 +1,10 @@
 import { basename } from "node:path";
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { type ModelLayout, PER_LAYER_TABLE } from "../layout.js";
 import { type Block, expertLayerOf, type ModelTensor } from "./expert-layer.js";
 import { damaged } from "./faults.js";
-import { type Hyperparameter, kvBytesPerToken } from "./kv-estimate.js";
+import { blockKvBytesPerToken, type Hyperparameter } from "./kv-estimate.js";
 import { type Metadata, numberAt, stringAt } from "./metadata.js";
 
 /** llama.cpp aborts the process past these. */
@@ -101,6 +102,7 @@ export function describeModel(
   const output = named("output.weight") ?? named("token_embd.weight");
   // llama.cpp can leave this table in the file for every architecture but one.
   const table = architecture === "gemma3n" ? undefined : named(PER_LAYER_TABLE);
+  const blockKvBytes = blockKvBytesPerToken(get, blocks);
   const [largest] = blocks.flatMap((block) => [...block.values()]).sort((a, b) => b.bytes - a.bytes);
   return {
     name: statedName || basename(model).replace(/(-\d{5}-of-\d{5})?\.gguf$/i, ""),
@@ -122,7 +124,8 @@ export function describeModel(
     }),
     ...(!down && { denseType: largest?.type ?? 0 }),
     expertBytes,
-    kvBytesPerToken: kvBytesPerToken(get, blocks),
+    kvBytesPerToken: sum(blockKvBytes),
+    blockKvWeights: blockKvBytes,
     layers,
   };
 }

@@ -25,9 +25,10 @@ function cachedValues(get: Hyperparameter, layer: number): number {
   return kvHeads * (keyLength + (get("attention.value_length") ?? headLength));
 }
 
-/** The growth of an f16 cache with each token. A sliding window counts in full, so the estimate errs upwards. */
-export function kvBytesPerToken(get: Hyperparameter, blocks: readonly Block[]): number {
-  const owners = blocks.slice(0, blocks.length - (get("attention.shared_kv_layers") ?? 0));
-  const values = owners.reduce((sum, block, i) => sum + (isRecurrent(get, block, i) ? 0 : cachedValues(get, i)), 0);
-  return Math.ceil(values * F16_BYTES);
+/** The growth of each block's f16 cache with a token. A sliding window counts in full, so the estimate errs upwards. */
+export function blockKvBytesPerToken(get: Hyperparameter, blocks: readonly Block[]): number[] {
+  const owners = blocks.length - (get("attention.shared_kv_layers") ?? 0);
+  return blocks.map((block, i) =>
+    i >= owners || isRecurrent(get, block, i) ? 0 : Math.ceil(cachedValues(get, i) * F16_BYTES),
+  );
 }

@@ -38,6 +38,14 @@ StoredModel readStoredModel(Field given) {
   return {given["objectsDir"], given["header"].bytes<uint8_t>(), given["fileBytes"], given["records"].map(readRecord)};
 }
 
+ggml_type readCacheType(Field given) {
+  const std::string name = given.present() ? given.as<std::string>() : "f16";
+  for (ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+    if (name == ggml_type_name(type)) return type;
+  }
+  throw Error("invalid_input", "there is no cache type \"", name, "\"");
+}
+
 }  // namespace
 
 ModelOptions readModelOptions(Field given) {
@@ -63,6 +71,7 @@ ContextOptions readContextOptions(Field given) {
   ContextOptions options{given["contextTokens"], given["chunkTokens"], given["sequences"], given["maxOutputs"],
                          given["threads"]};
   given["checkpoints"].into(options.checkpoints);
+  options.cacheType = readCacheType(given["cacheType"]);
   return options;
 }
 

@@ -1,7 +1,7 @@
 import { TitanError } from "../../core/errors.js";
 import { formatBytes } from "../../core/units.js";
+import type { ContextOptions } from "../../native/engine.js";
 import type { Stage__Output as Stage } from "../../proto/generated/titan/v1/Stage.js";
-import type { StageContext__Output as StageContext } from "../../proto/generated/titan/v1/StageContext.js";
 import type { ServiceContext } from "./service-context.js";
 
 /** What llama.cpp notes about each token of a context, even where it allocates no cache. */
@@ -10,7 +10,7 @@ const CELL_BYTES = 48;
 async function kvBytesOf(
   { native }: ServiceContext,
   { header, fileBytes, first, end, storedBlocks }: Stage,
-  context: StageContext,
+  context: ContextOptions,
 ): Promise<number> {
   const stored = { header, fileBytes, objectsDir: "", records: [] };
   const options = { stored, paths: [], shardedLayers: [], backend: "cpu" as const, stock: false, repack: false };
@@ -27,7 +27,7 @@ async function kvBytesOf(
 export async function checkStageContext(
   service: ServiceContext,
   stage: Stage,
-  context: StageContext,
+  context: ContextOptions,
   budgetBytes: number,
 ): Promise<void> {
   const { contextTokens, chunkTokens, maxOutputs, sequences } = context;

@@ -1,7 +1,7 @@
 import { TitanError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
 import { formatBytes } from "../../core/units.js";
-import type { Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
+import type { CacheType, Engine, EngineOptions, ShardedLayer } from "../../native/engine.js";
 import { type CacheOptions, type CacheStatus, type ExpertCache, makeCounters } from "../../native/expert-cache.js";
 import type { SequenceChange } from "../../native/kv-cache.js";
 import { type SegmentCall, SegmentStore } from "../../native/segment-store.js";
@@ -69,14 +69,15 @@ export class WorkerStage {
       });
     }
     if (!stage.context) throw new TitanError("invalid_input", "the stage has no context");
-    await checkStageContext(context, stage, stage.context, cache.budgetBytes);
+    const stageContext = { ...stage.context, cacheType: (stage.context.cacheType || "f16") as CacheType, threads };
+    await checkStageContext(context, stage, stageContext, cache.budgetBytes);
     const whole = expertBytes <= budgetBytes && (cache.capacity === 0 || experts.length === 0);
     const dense = stage.dense.map(({ hash, bytes, offset }) => ({ hash, partBytes: [bytes], offsets: [offset] }));
     await this.#engine.load({
       ...(whole ? { paths: [], shardedLayers: [] } : streamedLayers(context, open, stage)),
       stored: { ...stage, objectsDir: context.store.objectsDir, records: whole ? [...dense, ...experts] : dense },
       stage: { ...stage, last: false },
-      context: { ...stage.context, threads },
+      context: stageContext,
       cache: { ...cache, budgetBytes },
       routing: { predictor: { kind: stage.lookahead ? "lookahead" : "none" }, bias: 0, keep: 0, recordedGuesses: 0 },
       backend,

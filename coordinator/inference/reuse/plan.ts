@@ -43,7 +43,7 @@ async function folderOf({ name, files }: ModelLayout, options: LoadOptions): Pro
 }
 
 export async function planReuse(layout: ModelLayout, options: LoadOptions, probe: Probe): Promise<ReusePlan> {
-  const { conversations, promptCache: limitBytes = 0 } = options;
+  const { conversations, cacheType = "f16", promptCache: limitBytes = 0 } = options;
   const windowTokens = probe.windowTokens();
   const cuts = !probe.rollsBack() ? "checkpoint" : windowTokens > 0 ? "window" : "anywhere";
   const plan: ReusePlan = { cuts, slots: 0, checkpointBytes: 0, spacing: 224 };
@@ -51,7 +51,7 @@ export async function planReuse(layout: ModelLayout, options: LoadOptions, probe
   if (limitBytes > 0) plan.promptCache = { folder: await folderOf(layout, options), limitBytes, segmentTokens: 256 };
   if (cuts === "anywhere") return plan;
   const contextTokens = Math.max(SMALLEST_CONTEXT, Math.min(windowTokens, options.ctx ?? Infinity));
-  const one = { contextTokens, chunkTokens: 1, maxOutputs: 1, sequences: 1, threads: 1 };
+  const one = { contextTokens, cacheType, chunkTokens: 1, maxOutputs: 1, sequences: 1, threads: 1 };
   const { kvBytes: checkpointBytes } = await probe.predictMemory(one);
   const budgetBytes = Math.min(MOST_BYTES, Math.max(LEAST_BYTES, totalmem() * MEMORY_SHARE));
   const slots = Math.min(MOST_SLOTS, Math.max(LEAST_SLOTS, Math.floor(budgetBytes / checkpointBytes)));

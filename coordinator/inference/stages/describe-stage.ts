@@ -2,15 +2,16 @@ import { sum } from "../../../core/statistics.js";
 import { ModelReader } from "../../../models/hashes/model-reader.js";
 import { hashPieces } from "../../../models/hashes/piece-hashes.js";
 import { tensorPieces } from "../../../models/hashes/pieces.js";
-import { isDense, layersIn, type Matrix } from "../../../models/layout.js";
+import { layersIn, type Matrix } from "../../../models/layout.js";
 import type { BlockRange, ModelOutline } from "../../../models/outline.js";
 import type { RouterMatrix } from "../../../proto/generated/titan/v1/RouterMatrix.js";
 import type { Stage } from "../../../proto/generated/titan/v1/Stage.js";
+import { kvPartOf, withKvCache, workerKvBytes } from "../../placement/kv-cache.js";
 import type { LoadPlan } from "../load-plan.js";
 
 /** What a worker needs, beside the experts' hashes, to load a stage from its store. */
 export async function describeStage(
-  { layout, options, engineContext, admission }: LoadPlan,
+  { layout, options, engineContext }: LoadPlan,
   outline: ModelOutline,
   { first, end }: BlockRange,
   signal?: AbortSignal,
@@ -36,8 +37,11 @@ export async function describeStage(
     if (!matrix || !tensor || tensorPieces(tensor).length > 1) return null;
     return { ...matrix, hash: hashAt.get(`${matrix.file}:${matrix.offset}`) as string };
   };
-  // Admission has counted only the coordinator's part of a dense model's cache.
-  const kvBytes = isDense(layout) ? engineContext.contextTokens * layout.kvBytesPerToken : admission.kvBytes;
+  const kvBytes = workerKvBytes(
+    withKvCache(layout, options),
+    engineContext.contextTokens,
+    kvPartOf(layout, { first, end }),
+  );
   const layers = layersIn(layout, { first, end });
   return {
     first,
@@ -57,7 +61,7 @@ export async function describeStage(
       selectionBias: record(router?.selectionBias),
     })),
     context: engineContext,
-    fixedBytes: Math.ceil(sum(dense.map(({ bytes }) => bytes)) + (kvBytes * (end - first)) / layout.blockCount),
+    fixedBytes: Math.ceil(sum(dense.map(({ bytes }) => bytes)) + kvBytes),
     repack: options.wire !== "exact",
     lookahead: options.predictor !== "none",
   };

@@ -98,6 +98,7 @@ std::string Model::architecture() const {
 llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
   llama_context_params params = llama_context_default_params();
   params.n_ctx = options.contextTokens;
+  params.type_k = params.type_v = options.cacheType;
   params.n_batch = params.n_ubatch = options.chunkTokens;
   params.n_seq_max = options.sequences;
   params.n_outputs_max = options.maxOutputs;
@@ -110,6 +111,11 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
   llama_context_ptr context(llama_init_from_model(get(), params));
   std::string errors = takeGgmlErrors();
   assertions.check();
+  // Blocks must divide a head, and quantized values need flash attention.
+  if (!context && (errors.find("cache type") != errors.npos || errors.find("quantized V") != errors.npos)) {
+    throw Error("unsupported", "this ", architecture(), " model cannot keep its KV cache in ",
+                ggml_type_name(options.cacheType), ", so leave --cache-type out: ", errors);
+  }
   if (!context)
     throw Error("resource_exhausted", "cannot make a context of ", options.contextTokens, " tokens: ", errors);
   // Without a memory, llama.cpp encodes the whole input at once, and aborts if it may not give all its outputs.

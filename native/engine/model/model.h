@@ -45,6 +45,7 @@ struct ContextOptions {
   int threads;
   /// The slots that `KvCache` has.
   uint32_t checkpoints = 0;
+  ggml_type cacheType = GGML_TYPE_F16;
 };
 
 struct MemoryUse {
