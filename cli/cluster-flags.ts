@@ -47,7 +47,7 @@ export function addClusterFlags(command: Command): Command {
       read.wire,
       "fast",
     )
-    .option("--ctx <n>", "the context's length in tokens", read.ctx)
+    .option("--ctx <n>", "the context's length in tokens (default: 32768, or less if memory is short)", read.ctx)
     .option(
       "--cache-type <type>",
       "the KV cache's type: f16, q8_0 (half the memory) or q4_0 (default: f16)",

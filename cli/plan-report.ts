@@ -8,6 +8,17 @@ const MARKS = { measured: "", described: "*", assumed: "?" };
 const rate = (bytesPerSec: number): string => `${formatBytes(bytesPerSec)}/s`;
 const lines = (texts: string[]): string => texts.map((text) => `${printable(text)}\n`).join("");
 
+function contextNotes({ context, failover }: PlanReport): string[] {
+  const losses = failover
+    .filter(({ context_tokens }) => context_tokens < context.tokens)
+    .map(({ node, context_tokens: left }) =>
+      left > 0
+        ? `While ${node} is lost, the context is ${left} tokens, and longer requests get a 503.`
+        : `While ${node} is lost, every request gets a 503: the coordinator has no room for its layers.`,
+    );
+  return [`Context: ${context.tokens} tokens, ${formatBytes(context.kv_bytes)} in ${context.cache_type}.`, ...losses];
+}
+
 export function formatPlanReport(report: PlanReport): string {
   const { model, predicted } = report;
   const sizes = [
@@ -47,6 +58,7 @@ export function formatPlanReport(report: PlanReport): string {
     ...(report.stages
       ? [`Blocks: ${report.stages.map((stage) => `${stage.node} ${formatBlocks(stage)}`).join(", ")}.`]
       : []),
+    ...contextNotes(report),
     ...(report.paper ? ["* On paper: as the cluster file describes it, not measured."] : []),
     ...(report.nodes.some(({ source }) => source === "assumed") ? ["? Its speeds are assumed, not measured."] : []),
     ...(report.placement === "local" ? [] : report.left_out).map(({ name, reason }) => `Left out ${name}: ${reason}.`),

@@ -41,7 +41,7 @@ async function call<Table extends OptionTable, Result>(
 export function loadModel(name: string, options: ModelOptions = {}): Promise<Model> {
   return call(
     async (spec, { parallel = DEFAULT_PARALLEL, ...rest }) =>
-      publicModel(await openModel(spec, { ...rest, sequences: parallel, conversations: true })),
+      publicModel(await openModel(spec, { ...rest, sequences: parallel, conversations: true, growsContext: true })),
     TABLES.loadModel,
     name,
     options,

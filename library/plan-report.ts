@@ -1,6 +1,7 @@
 import type { Cluster } from "../coordinator/cluster/connect.js";
 import type { Prediction } from "../coordinator/placement/cost-model.js";
 import { layerBytes, type NodeFacts } from "../coordinator/placement/facts.js";
+import { contextWithout } from "../coordinator/placement/failover.js";
 import type { PlacedModel } from "../coordinator/placement/place-model.js";
 import { expertsOf } from "../coordinator/placement/placement.js";
 import { sum } from "../core/statistics.js";
@@ -51,6 +52,7 @@ function nodeJson(layout: ModelLayout, plan: PlacedModel, facts: NodeFacts, node
 }
 
 export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Cluster["absent"]): PlanReport {
+  const { context, failover } = plan;
   return {
     model: {
       name: layout.name,
@@ -63,6 +65,11 @@ export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Clust
     placement: plan.kind,
     reason: plan.reason,
     stages: plan.stages?.map(({ node, first, end }) => ({ node: plan.nodes[node]?.name, first, end })) ?? null,
+    context: { tokens: context.tokens, cache_type: context.cacheType, kv_bytes: context.bytes },
+    failover: (plan.stages ?? []).slice(0, -1).map((stage) => ({
+      node: plan.nodes[stage.node]?.name,
+      context_tokens: failover ? contextWithout(failover, [stage]) : context.tokens,
+    })),
     paper: plan.facts.some(({ source }) => source === "described"),
     predicted: predictionJson(plan.prediction),
     nodes: plan.facts.map((facts, node) => nodeJson(layout, plan, facts, node)),

@@ -79,6 +79,8 @@ export function register(program: Command): void {
     )
     .action((spec: string, flags: Flags) => {
       const signal = interruptSignal();
-      return withModel(spec, { ...flags, conversations: true, signal }, (model) => converse(model, flags, signal));
+      return withModel(spec, { ...flags, conversations: true, growsContext: true, signal }, (model) =>
+        converse(model, flags, signal),
+      );
     });
 }

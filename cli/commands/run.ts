@@ -63,7 +63,7 @@ async function run(spec: string, flags: Flags): Promise<void> {
     checkFits(promptTokens, ctx, contextLength);
     return { ctx, promptTokens };
   };
-  await withModel(spec, { ...flags, signal, sizeContext }, async (model) => {
+  await withModel(spec, { ...flags, signal, sizeContext, growsContext: !flags.maxTokens }, async (model) => {
     const prompt = await makePrompt(model.engine, input);
     const onText = flags.json ? undefined : printText;
     const timeline = flags.timeline === undefined ? undefined : new Timeline(model);

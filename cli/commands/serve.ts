@@ -1,18 +1,15 @@
 import { once } from "node:events";
-import { totalmem } from "node:os";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { Access } from "../../coordinator/api/http/access.js";
 import { ApiServer } from "../../coordinator/api/server.js";
 import { Service } from "../../coordinator/api/service.js";
-import type { LoadOptions } from "../../coordinator/inference/options.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../coordinator/placement/kv-cache.js";
+import { DEFAULT_PARALLEL } from "../../coordinator/inference/options.js";
 import { log } from "../../core/log.js";
 import { expandHome } from "../../core/paths.js";
 import { readTextFile } from "../../core/text-file.js";
 import { MiB, parseDuration } from "../../core/units.js";
 import { TABLES } from "../../library/options.js";
 import { commaList, flagValue, integerIn } from "../../library/parsers.js";
-import type { ModelLayout } from "../../models/layout.js";
 import { joinHostPort } from "../../proto/host-port.js";
 import { addEngineFlags, addPromptCacheFlag, type EngineFlags } from "../engine-flags.js";
 import { interruptSignal } from "../exit.js";
@@ -21,9 +18,6 @@ import { withModel } from "../open-model.js";
 import { printable } from "../output.js";
 
 const DEFAULT_DRAIN = "60 s";
-/** Coding agents send long prompts, so the context grows to this if it costs only this share of the machine's memory. */
-const LARGE_CONTEXT_TOKENS = 32_768;
-const CONTEXT_MEMORY_SHARE = 0.05;
 
 interface Flags extends EngineFlags, Access {
   port: number;
@@ -33,11 +27,6 @@ interface Flags extends EngineFlags, Access {
   chatTemplate?: string;
   drain?: number;
   json?: boolean;
-}
-
-function defaultContext({ contextLength, kvBytesPerToken }: ModelLayout): number {
-  const affordable = 2 ** Math.floor(Math.log2((totalmem() * CONTEXT_MEMORY_SHARE) / kvBytesPerToken));
-  return Math.min(contextLength, LARGE_CONTEXT_TOKENS, Math.max(DEFAULT_CONTEXT_TOKENS, affordable));
 }
 
 function listOf(parse: (item: string) => string): (text: string, earlier?: string[]) => string[] {
@@ -63,13 +52,10 @@ async function serve(spec: string, flags: Flags): Promise<void> {
   const server = await ApiServer.listen({ ...flags, apiKey: apiKey?.trim() }, flags.port);
   const url = `http://${joinHostPort(host, server.port)}`;
   log.info(`loading; ${url}/health says when it is ready`);
-  const sizeContext = async (_: unknown, layout: ModelLayout): Promise<LoadOptions> => ({
-    ctx: flags.ctx ?? defaultContext(layout),
-  });
   try {
     await withModel(
       spec,
-      { ...engineFlags, sequences: flags.parallel, conversations: true, signal, sizeContext },
+      { ...engineFlags, sequences: flags.parallel, conversations: true, growsContext: true, signal },
       async (model) => {
         const service = await Service.start(model, { spec, alias, queue, template });
         const [name] = service.names;
@@ -102,7 +88,12 @@ export function register(program: Command): void {
     .option("--allow-host <names>", "further names by which clients reach this server", listOf(parseHostName))
     .option("--allow-origin <origins>", "web pages elsewhere that may call the API", listOf(parseOrigin))
     .option("--alias <names>", "what clients call the model (default: its own name)", listOf(String))
-    .option("--parallel <n>", "answers to compute at once; they share --ctx", TABLES.loadModel.parallel, 8)
+    .option(
+      "--parallel <n>",
+      "answers to compute at once; they share --ctx",
+      TABLES.loadModel.parallel,
+      DEFAULT_PARALLEL,
+    )
     .option("--queue <n>", "answers that may wait before clients get 429", integerIn(0, 1024), 64)
     .option("--chat-template <file>", "a Jinja template to use in place of the model's")
     .option(

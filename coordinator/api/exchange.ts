@@ -57,7 +57,10 @@ export class Exchange {
       for (const { name, parameters } of tools) checkSchemaSize(parameters, `the schema of the tool ${name}`);
     }
     this.#leaveQueue = service.takePlaces(tasks.length * each);
-    return Promise.all(tasks.map((task) => service.preparer.prepare(task, this.#controller.signal)));
+    const prepared = await Promise.all(tasks.map((task) => service.preparer.prepare(task, this.#controller.signal)));
+    const toAnswer = prepared.filter((_, at) => !tasks[at]?.countOnly);
+    service.scheduler.checkContext(Math.max(0, ...toAnswer.map(({ tokens }) => tokens.length)));
+    return prepared;
   }
 
   /** Sends the headers. From here on, a failure goes to `sendError`. */

@@ -1,6 +1,8 @@
 import { type TitanError, withHint } from "../../core/errors.js";
 import type { NodeId } from "../../core/ids.js";
+import { sum } from "../../core/statistics.js";
 import type { Opened__Output as Opened } from "../../proto/generated/titan/v1/Opened.js";
+import { contextWithout, takeoverBytes } from "../placement/failover.js";
 import { type Topology, type TopologyStage, workersInUse } from "./topology.js";
 
 const FIRST_RETRY_MS = 100;
@@ -105,14 +107,37 @@ function lose(state: ClusterState, worker: NodeId, cause: TitanError, nowMs: num
   return [{ ...next, cachesIntact: state.cachesIntact && !ranStage }, actions];
 }
 
-/** Gives stages back to the workers that have returned, and the coordinator those whose workers are away. */
+const arenasOf = (stages: TopologyStage[]): number => sum(stages.map(({ takeover }) => takeover?.arenaBytes ?? 0));
+
+/** The context, if it must shrink while the coordinator runs those stages, and what is left for their experts. */
+function roomFor({ placement }: Topology, taken: TopologyStage[]): { contextTokens?: number; leftBytes: number } {
+  const failover = placement?.failover;
+  if (!failover) return { leftBytes: Infinity };
+  const contextTokens = contextWithout(failover, taken);
+  if (contextTokens < failover.contextTokens) return { contextTokens, leftBytes: 0 };
+  return { leftBytes: failover.roomBytes - takeoverBytes(failover, taken) };
+}
+
+/**
+ * Gives stages back to the workers that have returned, and the coordinator those whose workers are away. Those that it
+ * has already are loaded again if another context fits now.
+ */
 function reassign(state: ClusterState, spareBytes: number, nowMs: number): Transition {
   const { stages } = state.topology;
   const returning = stages.filter((stage) => isDueBack(state, stage, nowMs));
   const orphans = stages.filter(({ worker, takeover }) => !takeover && !isReady(state, worker));
-  const orphanBlocks = orphans.reduce((count, { first, end }) => count + end - first, 0);
-  const actions = returning.map((stage): ClusterAction => ({ kind: "unloadStage", stage }));
-  const freeBytes = returning.reduce((bytes, { takeover }) => bytes + (takeover?.arenaBytes ?? 0), spareBytes);
+  const kept = stages.filter((stage) => stage.takeover && !returning.includes(stage));
+  const { leftBytes, ...context } = roomFor(state.topology, [...kept, ...orphans]);
+  const resized = kept.filter(
+    ({ takeover }) => takeover?.contextTokens !== context.contextTokens || arenasOf(kept) > leftBytes,
+  );
+  const [unloaded, loaded] = [
+    [...returning, ...resized],
+    [...orphans, ...resized],
+  ];
+  const loadedBlocks = sum(loaded.map(({ first, end }) => end - first));
+  const actions = unloaded.map((stage): ClusterAction => ({ kind: "unloadStage", stage }));
+  const freeBytes = Math.min(spareBytes + arenasOf(unloaded), leftBytes - arenasOf(kept) + arenasOf(resized));
   let next = { ...state, cachesIntact: true };
   const moved = stages.map((stage): TopologyStage => {
     const { worker, first, end } = stage;
@@ -120,16 +145,22 @@ function reassign(state: ClusterState, spareBytes: number, nowMs: number): Trans
       next = withWorker(next, worker, { movedAtMs: nowMs });
       return { worker, first, end };
     }
-    if (!orphans.includes(stage)) return stage;
-    const { movedAtMs, restMs } = workerOf(state, worker);
-    const wasSteady = nowMs - movedAtMs > 10 * restMs;
-    next = withWorker(next, worker, { restMs: wasSteady ? FIRST_REST_MS : Math.min(2 * restMs, MAX_REST_MS) });
-    const arenaBytes = Math.floor((Math.max(0, freeBytes) * (end - first)) / orphanBlocks);
-    const taken = { ...stage, takeover: { arenaBytes } };
-    const message = `the coordinator takes over layers ${first} to ${end - 1}`;
-    actions.push({ kind: "log", level: "info", message }, { kind: "loadStage", stage: taken });
+    if (!loaded.includes(stage)) return stage;
+    if (orphans.includes(stage)) {
+      const { movedAtMs, restMs } = workerOf(state, worker);
+      const wasSteady = nowMs - movedAtMs > 10 * restMs;
+      next = withWorker(next, worker, { restMs: wasSteady ? FIRST_REST_MS : Math.min(2 * restMs, MAX_REST_MS) });
+      actions.push({ kind: "log", level: "info", message: `the coordinator takes over layers ${first} to ${end - 1}` });
+    }
+    const arenaBytes = Math.floor((Math.max(0, freeBytes) * (end - first)) / loadedBlocks);
+    const taken = { ...stage, takeover: { arenaBytes, ...context } };
+    if (context.contextTokens !== 0) actions.push({ kind: "loadStage", stage: taken });
     return taken;
   });
+  if (loaded.length > 0 && context.contextTokens !== undefined) {
+    const message = `until the workers are back, the coordinator has room for only ${context.contextTokens} tokens of context`;
+    actions.push({ kind: "log", level: "warn", message });
+  }
   return [withStages(next, moved), actions];
 }
 

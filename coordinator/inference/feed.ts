@@ -32,6 +32,7 @@ export async function* feed(
   if (sequences.all[0]?.tokens.length !== from) await sequences.rollback(0, from);
   for (let fed = 0; fed < tokens.length; ) {
     while (sequences.needsReset) await sequences.reset();
+    if (from + tokens.length > model.contextTokens) throw model.contextLost(from + tokens.length);
     const position = sequences.all[0]?.tokens.length ?? 0;
     const isPast = position < text.length;
     const part = isPast

@@ -1,11 +1,12 @@
 import { sum } from "../../core/statistics.js";
-import { isDense, type ModelLayout } from "../../models/layout.js";
+import type { ModelLayout } from "../../models/layout.js";
 import type { ModelOutline } from "../../models/outline.js";
 import type { ContextOptions, MemoryUse, ShardedLayer } from "../../native/engine.js";
 import type { StageRange } from "../../native/stage.js";
 import { type Admission, admit, USUAL_CHUNK } from "../placement/admission.js";
+import { contextTokensOf, kvBytesOf, kvPartOf, withKvCache } from "../placement/kv-cache.js";
 import { type ClusterFacts, type PlacedModel, place } from "../placement/place-model.js";
-import { expertsOf, ownersOf, wholeBytes } from "../placement/placement.js";
+import { expertsOf, ownersOf, type Stage, streams, wholeBytes } from "../placement/placement.js";
 import type { ChunkFacts, ModelFacts } from "./model-facts.js";
 import { shardedLayer } from "./model-file.js";
 import { isAutoBudget } from "./options.js";
@@ -55,23 +56,12 @@ function shardedLayersOf(layout: ModelLayout, placement: PlacedModel): ShardedLa
     .map((layer) => shardedLayer(layer, own.get(layer.index) ?? []));
 }
 
-/** Whether a node must read experts again for each chunk. */
-export function streams(layout: ModelLayout, placement: PlacedModel, node: number): boolean {
-  const bytesOf = new Map(layout.layers.map((layer) => [layer.index, layer.bytesPerExpert]));
-  const share = expertsOf(placement, node).map(({ index, experts }) => experts.length * (bytesOf.get(index) ?? 0));
-  return sum(share) > (placement.nodes[node]?.arenaBytes ?? 0);
-}
-
-/**
- * The coordinator keeps room for all of a MoE model's dense weights and KV cache, to take over any stage. Of a dense
- * model it holds only its own blocks, from `first` on.
- */
-function ownUse(layout: ModelLayout, use: MemoryUse, first: number): MemoryUse {
-  if (!isDense(layout)) return use;
+/** The dense weights and KV cache of workers' stages. */
+function workersUse({ layout, options }: ModelFacts, stages: Stage[]): Omit<MemoryUse, "activationBytes"> {
+  const [sized, tokens] = [withKvCache(layout, options), contextTokensOf(layout, options.ctx)];
   return {
-    ...use,
-    denseBytes: use.denseBytes - sum(layout.blockDenseBytes.slice(0, first)),
-    kvBytes: Math.ceil(use.kvBytes * (1 - first / layout.blockCount)),
+    denseBytes: sum(stages.flatMap(({ first, end }) => layout.blockDenseBytes.slice(first, end))),
+    kvBytes: Math.floor(sum(stages.map((stage) => kvBytesOf(sized, tokens, kvPartOf(layout, stage))))),
   };
 }
 
@@ -92,6 +82,9 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
   const chunks = [...model.chunks.keys()].filter(
     (size) => options.chunk || size <= USUAL_CHUNK || (streaming && !exact),
   );
+  const isHere = ({ node }: Stage): boolean => nodes?.nodes[node]?.machine === nodes?.nodes[0]?.machine;
+  const onWorkers = workersUse(model, ranges.slice(0, -1));
+  const onWorkersHere = workersUse(model, ranges.slice(0, -1).filter(isHere));
   const admission = admit({
     layout,
     chunks,
@@ -99,11 +92,14 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
     // Stock llama.cpp maps its experts, and the system drops them at will.
     expertBytes: placement ? wholeBytes(layout, placement) + arenaBytes : 0,
     draftBytes: speculation?.draft?.bytes ?? 0,
-    machineBytes: model.freeBytes,
+    machineBytes: Math.max(0, model.freeBytes - onWorkersHere.denseBytes - onWorkersHere.kvBytes),
     hasWorkers: usesWorkers,
     hasOwnMemory: device.hasOwnMemory,
     budgeted: !exact && !isAutoBudget(options),
-    predict: (size) => ownUse(layout, chunkOf(size).use, ranges.at(-1)?.first ?? 0),
+    predict: (size) => {
+      const { use } = chunkOf(size);
+      return { ...use, denseBytes: use.denseBytes - onWorkers.denseBytes, kvBytes: use.kvBytes - onWorkers.kvBytes };
+    },
   });
 
   const { context, engineContext } = chunkOf(admission.chunkTokens);

@@ -5,11 +5,12 @@ import { log } from "../../core/log.js";
 import type { ModelLayout } from "../../models/layout.js";
 import { defaultThreads } from "../../native/threads.js";
 import { type Cluster, connectCluster } from "../cluster/connect.js";
-import { gatherFacts, type PlacedModel, placeModel } from "../placement/place-model.js";
+import { withLargestContext } from "../placement/default-context.js";
+import { type ClusterFacts, gatherFacts, type PlacedModel, place } from "../placement/place-model.js";
 import { planLoad } from "./load-plan.js";
 import { LoadedModel } from "./loaded-model.js";
 import { readModel, type SizeContext } from "./model-facts.js";
-import type { LoadOptions } from "./options.js";
+import { DEFAULT_PARALLEL, type LoadOptions } from "./options.js";
 import { topologyOf } from "./topology.js";
 
 export const NO_WORKERS: Cluster = { workers: [], absent: [], close: async () => {} };
@@ -54,6 +55,26 @@ function withClusterFile(options: LoadOptions, { config }: Cluster): LoadOptions
   };
 }
 
+/** `leastCtx` raises the context that `sizeContext` asks for. */
+async function planOn(
+  cluster: Cluster,
+  layout: ModelLayout,
+  options: LoadOptions,
+  { sizeContext, leastCtx }: { sizeContext?: SizeContext | undefined; leastCtx?: number },
+): Promise<ReturnType<typeof planLoad> & { nodes: ClusterFacts | undefined }> {
+  const model = await readModel(
+    layout,
+    withClusterFile(options, cluster),
+    cluster.workers.length > 0,
+    async (probe) => {
+      const sized = await sizeContext?.(probe, layout);
+      return { ...sized, ...(leastCtx && { ctx: Math.max(leastCtx, sized?.ctx ?? 0) }) };
+    },
+  );
+  const nodes = options.stock ? undefined : await gatherFacts(layout, cluster, model.options);
+  return { ...planLoad(model, nodes), nodes };
+}
+
 /** Loads a model on the coordinator and its workers, and sends them what they lack. The caller closes it. */
 export async function loadModel(
   layout: ModelLayout,
@@ -65,9 +86,9 @@ export async function loadModel(
   const options = { ...given, threads: given.threads ?? (eachThreads || undefined) };
   const cluster = await reachWorkers(options);
   try {
-    const model = await readModel(layout, withClusterFile(options, cluster), cluster.workers.length > 0, sizeContext);
-    const nodes = options.stock ? undefined : await gatherFacts(layout, cluster, model.options);
-    const { plan, placement } = planLoad(model, nodes);
+    const { plan, placement, nodes } = await (options.growsContext && options.ctx === undefined
+      ? withLargestContext(layout, (leastCtx) => planOn(cluster, layout, options, { sizeContext, leastCtx }))
+      : planOn(cluster, layout, options, { sizeContext }));
     if (placement) await nodes?.remember(placement);
     const workers = cluster.workers.map(({ name, hello }) => ({ id: asNodeId(hello.nodeId), name }));
     return await LoadedModel.start(plan, topologyOf(placement, workers), cluster);
@@ -82,7 +103,7 @@ export async function loadModel(
 }
 
 /**
- * The placement that `loadModel` would choose, by the same steps. Only the header is known of a model that has not
+ * The placement and the context that a server would choose, by the same steps. Only the header is known of a model that has not
  * been downloaded, so its memory is estimated, and any cut is taken to be possible.
  */
 export async function previewPlacement(
@@ -90,9 +111,21 @@ export async function previewPlacement(
   cluster: Cluster,
   given: LoadOptions,
 ): Promise<PlacedModel> {
-  if (!layout.files.every(({ path }) => existsSync(path)))
-    return placeModel(layout, cluster, { ...given, stages: true });
+  const isHere = layout.files.every(({ path }) => existsSync(path));
   const hasWorkers = cluster.workers.length + (given.described?.length ?? 0) > 0;
-  const model = await readModel(layout, { speculate: "auto", ...withClusterFile(given, cluster) }, hasWorkers);
-  return placeModel(layout, cluster, model.options);
+  const planWith = async (ctx: number): Promise<{ placement: PlacedModel; nodes: ClusterFacts }> => {
+    // Recurrent states take memory for each sequence that may come, however many the prediction is for.
+    const asServer = { ...withClusterFile(given, cluster), ctx, sequences: given.sequences ?? DEFAULT_PARALLEL };
+    const options = isHere
+      ? {
+          ...(await readModel(layout, { speculate: "auto", conversations: true, ...asServer }, hasWorkers)).options,
+          sequences: given.sequences,
+        }
+      : { ...given, ctx, stages: true };
+    const nodes = await gatherFacts(layout, cluster, options);
+    return { placement: place(layout, nodes, options), nodes };
+  };
+  const { placement, nodes } = await (given.ctx ? planWith(given.ctx) : withLargestContext(layout, planWith));
+  await nodes.remember(placement);
+  return placement;
 }

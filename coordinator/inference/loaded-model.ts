@@ -1,4 +1,4 @@
-import { toTitanError } from "../../core/errors.js";
+import { TitanError, toTitanError } from "../../core/errors.js";
 import type { Engine, StepEntry, StepResult } from "../../native/engine.js";
 import { filled, HotSetFile } from "../../native/hot-set.js";
 import { shrinkUnderPressure } from "../../native/memory-pressure.js";
@@ -93,6 +93,22 @@ export class LoadedModel {
 
   get topology(): Topology {
     return this.supervisor.state.topology;
+  }
+
+  /** The context that there is now: less than the plan's while the coordinator has no room for a lost stage's. */
+  get contextTokens(): number {
+    const shrunken = this.topology.stages.find(({ takeover }) => takeover)?.takeover?.contextTokens;
+    return shrunken ?? this.plan.context.contextTokens;
+  }
+
+  /** For `tokens` that the plan's context would hold, and that of now does not. */
+  contextLost(tokens: number): TitanError {
+    const { stages, nodes } = this.topology;
+    const away = stages.flatMap(({ worker, takeover }) => (takeover ? [nodes.get(worker)?.name] : [])).join(" and ");
+    const room = `the coordinator has room for ${this.contextTokens} of the context's ${this.plan.context.contextTokens} tokens`;
+    return new TitanError("unavailable", `this needs ${tokens} tokens of context, and without worker ${away} ${room}`, {
+      hint: "Try again when the worker is back: `titan status` shows it.",
+    });
   }
 
   /** Whether any layer goes through the slot cache. Without one, the engine's cache methods throw. */

@@ -7,6 +7,9 @@ import type { PlaceOptions } from "../placement/place-model.js";
 /** Enough reads at once to keep an SSD's queue full with one layer's misses. */
 export const DEFAULT_READERS = 4;
 
+/** The answers that a server computes at once. */
+export const DEFAULT_PARALLEL = 8;
+
 /** How to load a model. The command line's flags have the same names. */
 export interface LoadOptions extends PlaceOptions {
   /** A cluster file and those of its workers to use, or else a number of workers to start on this machine. */
@@ -43,6 +46,8 @@ export interface LoadOptions extends PlaceOptions {
   conversations?: boolean | undefined;
   /** For conversations, the bytes that each node's prompt cache may take on its disk. Absent or 0, it is off. */
   promptCache?: number | undefined;
+  /** Without `ctx`, the context is as large as the cluster allows, up to 32,768 tokens. Else it is 4,096. */
+  growsContext?: boolean | undefined;
   /** Sequences that share the context. */
   sequences?: number | undefined;
   /** The most tokens of one step that need logits. By default, one for each sequence. */

@@ -111,6 +111,10 @@ export class Sequences {
     return this.all.filter(({ busy }) => !busy).sort((a, b) => a.releasedAt - b.releasedAt);
   }
 
+  get isImprovable(): boolean {
+    return this.#executor.condition() === "improvable";
+  }
+
   /** A reset that could wait does so until the last one has borne a token, so that no prompt restarts for ever. */
   get needsReset(): boolean {
     const condition = this.#executor.condition();

@@ -22,8 +22,11 @@ export interface TopologyNode {
 export interface TopologyStage extends BlockRange {
   /** The worker that was given it. */
   worker: NodeId;
-  /** Present while the coordinator runs it in that worker's stead, with this much memory for its experts. */
-  takeover?: { arenaBytes: number } | undefined;
+  /**
+   * Present while the coordinator runs it in that worker's stead, with this much memory for its experts. With
+   * `contextTokens`, it has room for only so much of the context. At 0, the stage is not loaded at all.
+   */
+  takeover?: { arenaBytes: number; contextTokens?: number } | undefined;
 }
 
 /** Who computes what. It is never changed, only replaced by one with a higher epoch. */

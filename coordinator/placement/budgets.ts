@@ -22,6 +22,8 @@ export interface BudgetOptions {
   reservedBytes: number;
   /** Whether the coordinator is served before the workers on its own machine, which add no memory to it. */
   coordinatorFirst: boolean;
+  /** Whether other machines may take blocks with their KV cache, so that a coordinator with no budget is no error. */
+  mayPool?: boolean;
 }
 
 function explicitBudget(layout: ModelLayout, offer: MemoryOffer, node: number, floorBytes: number): number | undefined {
@@ -60,7 +62,7 @@ export function resolveBudgets(layout: ModelLayout, offers: MemoryOffer[], optio
       leftBytes -= budgets[node];
     }
   }
-  if ((budgets[0] ?? 0) < floorBytes) {
+  if ((budgets[0] ?? 0) < floorBytes && !options.mayPool) {
     const needs = `${formatBytes(options.reservedBytes)} for dense weights and context, and a minimum of ${formatBytes(floorBytes, "up")} for experts`;
     const spare = `${formatBytes(offers[0]?.spareBytes ?? 0)} to spare`;
     const shared = offers.some((offer, node) => node > 0 && offer.machine === offers[0]?.machine);
@@ -72,5 +74,5 @@ export function resolveBudgets(layout: ModelLayout, offers: MemoryOffer[], optio
       },
     );
   }
-  return budgets.map((bytes) => bytes ?? 0);
+  return budgets.map((bytes) => Math.max(0, bytes ?? 0));
 }

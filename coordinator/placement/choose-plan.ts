@@ -1,7 +1,12 @@
 import { TitanError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
+import { formatBytes } from "../../core/units.js";
 import type { ModelLayout } from "../../models/layout.js";
+import { minimumArenaBytes } from "./arenas.js";
 import type { PlannedKind } from "./candidates.js";
 import { predict } from "./cost-model.js";
+import type { NodeFacts } from "./facts.js";
+import { kvBytesOf } from "./kv-cache.js";
 import {
   NOISE_TOLERANCE,
   type Plan,
@@ -13,7 +18,7 @@ import {
 import { chooseStages, cutsAt, previousStages, stagedPlan, stagesDoNotFit } from "./plan-stages.js";
 import { explainStages } from "./reason.js";
 import { predictStages } from "./stage-cost.js";
-import type { StageProblem } from "./stage-memory.js";
+import { blocksBytes, ownRoomOf, type StageProblem } from "./stage-memory.js";
 
 /** The block numbers at which an architecture may be cut, the block count included; and if at none, why. */
 export type Cuts = { allowed: number[]; refusal?: string | undefined };
@@ -51,10 +56,48 @@ export function checkForcedStages({ layout, nodes }: StageProblem, options: Choi
   }
 }
 
+function noRoomForContext(problem: StageProblem): TitanError {
+  const { layout, nodes, contextTokens } = problem;
+  const parts = `dense weights ${formatBytes(sum(layout.blockDenseBytes))}, KV cache for ${contextTokens} tokens ${formatBytes(kvBytesOf(layout, contextTokens))}`;
+  const rooms = nodes.map(
+    ({ name, roomBytes }, node) => `${name} ${formatBytes(node ? roomBytes : Math.max(0, ownRoomOf(problem).bytes))}`,
+  );
+  const needs = `${formatBytes(blocksBytes(layout, contextTokens))} beside their experts (${parts})`;
+  return new TitanError(
+    "over_budget",
+    `the layers need ${needs}, and no cut into stages fits the nodes (${rooms.join(", ")})`,
+    {
+      hint: "Lower --ctx, use --cache-type q8_0, or add a worker.",
+    },
+  );
+}
+
+/** Every other kind keeps all dense weights and KV cache on the coordinator. Undefined if it can hold them. */
+function poolContext(problem: StageProblem, options: ChoiceOptions, previous?: PreviousPlan): Plan | undefined {
+  const { layout, nodes, contextTokens } = problem;
+  const { placement, cuts } = options;
+  const { budgetBytes, machine } = nodes[0] as NodeFacts;
+  const floorBytes = minimumArenaBytes(layout.layers);
+  const holdsAll =
+    budgetBytes >= floorBytes && ownRoomOf(problem).bytes >= blocksBytes(layout, contextTokens) + floorBytes;
+  const mayCut = placement === "stages" || (placement === "auto" && options.stages && !options.replicas);
+  if (holdsAll || !mayCut || nodes.every((node) => node.machine === machine)) return undefined;
+  const everyWorker = placement === "stages";
+  if (everyWorker) checkForcedStages(problem, options, requireCuts(layout, cuts)?.length ?? layout.blockCount);
+  const stages = chooseStages(problem, { everyWorker, even: false, allowed: cuts?.allowed, previous });
+  const why = "the coordinator cannot hold the whole model's dense weights and KV cache";
+  if (stages) return stagedPlan(problem, stages, explainStages(stages, why));
+  // A budget that the user has set is for admission to judge.
+  if (budgetBytes >= floorBytes) return undefined;
+  throw noRoomForContext(problem);
+}
+
 /** Weighs pipeline stages against the best way to shard experts. */
 export function choosePlan(problem: StageProblem, options: ChoiceOptions, previous?: PreviousPlan): Plan {
   const { layout, nodes, capacity, wire, promptTokens, sequences } = problem;
   const { placement, localWorkers = false, replicas } = options;
+  const pooled = poolContext(problem, options, previous);
+  if (pooled) return pooled;
   const wasStaged = previous?.stages !== undefined;
   const sharded = planPlacement(
     layout,

@@ -11,6 +11,13 @@ export interface Rates {
   roundTripMs: number;
 }
 
+/** The coordinator's memory for blocks: its own, and those that it takes over. */
+export interface OwnRoom {
+  bytes: number;
+  /** Whether Titan chose the budget. Then experts may also have what other nodes' blocks leave free here. */
+  isAuto: boolean;
+}
+
 /** All that the planner knows of a node. In a list of them, the coordinator is first. */
 export interface NodeFacts extends Rates {
   name: string;
@@ -20,8 +27,10 @@ export interface NodeFacts extends Rates {
   key: string;
   /** Memory for experts. With a fixed capacity, the most that it can give. */
   budgetBytes: number;
-  /** What a stage may take in all: experts, dense weights and KV cache. */
+  /** What a worker's stage may take in all: experts, dense weights and KV cache. */
   roomBytes: number;
+  /** The same for the coordinator. Without it, there is room for all blocks beside the budget. */
+  ownRoom?: OwnRoom | undefined;
   /** The bytes of experts that its store can take. */
   storeBytes: number;
   /** Nodes with the same value share cores, memory and disk. */

@@ -8,12 +8,17 @@ import { defaultGpuLimitBytes } from "../../native/memory-macos.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { WorkerHandle } from "../cluster/connect.js";
 import type { MachineDescription } from "../cluster/machine-description.js";
+import { machineBytes } from "./admission.js";
 import type { MemoryOffer } from "./budgets.js";
 import { ASSUMED_RATES, type NodeFacts, PREFILL_GAIN, type Rates } from "./facts.js";
 import { machineOf, THIS_MACHINE } from "./same-machine.js";
 
 /** A node before budgets are settled and anything is measured. */
-export type NodeOffer = MemoryOffer & Omit<NodeFacts, "budgetBytes" | "roomBytes">;
+export type NodeOffer = MemoryOffer &
+  Omit<NodeFacts, "budgetBytes" | "roomBytes"> & {
+    /** What admission allows the coordinator. `spareBytes` is less by a headroom. */
+    freeBytes?: number;
+  };
 
 const AUTO: Budget = { kind: "auto" };
 const UNLIMITED = Number.POSITIVE_INFINITY;
@@ -52,6 +57,7 @@ export function ownOffer(wanted: Budget | undefined, backend: BackendChoice, thr
     wanted: wanted ?? AUTO,
     totalBytes,
     spareBytes: autoBudgetBytes(device),
+    freeBytes: machineBytes(device),
     limitBytes: totalBytes,
     storeBytes: UNLIMITED,
   };

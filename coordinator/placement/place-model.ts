@@ -1,15 +1,17 @@
 import { log } from "../../core/log.js";
+import { sum } from "../../core/statistics.js";
 import { type Budget, budgetBytes, formatBytes } from "../../core/units.js";
 import { isDense, type ModelLayout } from "../../models/layout.js";
 import type { BackendChoice } from "../../native/addon.js";
+import type { CacheType } from "../../native/engine.js";
 import { COORDINATOR_NAME, type WorkerConfig } from "../cluster/config.js";
 import type { Cluster } from "../cluster/connect.js";
 import { estimateMemory, reservedBytes, USUAL_CHUNK } from "./admission.js";
 import { resolveBudgets } from "./budgets.js";
-import type { PlannedKind } from "./candidates.js";
+import { PLANNED_KINDS, type PlannedKind } from "./candidates.js";
 import { type Cuts, choosePlan } from "./choose-plan.js";
-import type { NodeFacts, WireMode } from "./facts.js";
-import { contextTokensOf, type KvCacheOptions, withKvCache } from "./kv-cache.js";
+import type { NodeFacts, OwnRoom, WireMode } from "./facts.js";
+import { contextTokensOf, type KvCacheOptions, kvBytesOf, withKvCache } from "./kv-cache.js";
 import { withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
 import { ownersOf } from "./placement.js";
@@ -58,6 +60,8 @@ export interface PlacedModel extends Plan {
   facts: NodeFacts[];
   /** Whether every node's speeds are real ones. They are not where the plan did not need them: hide the prediction then. */
   measured: boolean;
+  /** The KV cache that it was made for, and its size on all nodes together. */
+  context: { tokens: number; cacheType: CacheType; bytes: number };
 }
 
 function ownDevice(
@@ -81,11 +85,20 @@ async function gatherOffers(layout: ModelLayout, cluster: Cluster, options: Plac
   ];
 }
 
+/** What the coordinator needs beside its experts if it holds all blocks. */
+function reservedFor(layout: ModelLayout, offers: NodeOffer[], options: PlaceOptions): number {
+  const estimate = estimateMemory(layout, contextTokensOf(layout, options.ctx));
+  return options.reservedBytes ?? reservedBytes(layout, estimate, USUAL_CHUNK, offers.length > 1);
+}
+
+function allowsStages({ stages, cuts, described, placement }: PlaceOptions): boolean {
+  return stages ?? Boolean(cuts || described || placement === "stages");
+}
+
 function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceOptions, shared: boolean): number[] {
   if (options.capacity !== undefined) return offers.map((offer) => offer.limitBytes);
   const contextTokens = contextTokensOf(layout, options.ctx);
-  const estimate = estimateMemory(layout, contextTokens);
-  const reserved = options.reservedBytes ?? reservedBytes(layout, estimate, USUAL_CHUNK, offers.length > 1);
+  const reserved = reservedFor(layout, offers, options);
   if (isDense(layout)) {
     // Its blocks are what the nodes share out, and the coordinator sets aside only the rest.
     const expertBytes = Math.ceil(blocksBytes(layout, contextTokens));
@@ -100,7 +113,21 @@ function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceO
       log.warn(`${name} offers ${formatBytes(limitBytes)} for experts, not the ${formatBytes(bytes)} asked for`);
     }
   }
-  return resolveBudgets(layout, offers, { reservedBytes: reserved, coordinatorFirst: !shared });
+  const isSharded =
+    PLANNED_KINDS.includes(options.placement as PlannedKind) || options.replicas || !allowsStages(options);
+  const mayPool = !isSharded && offers.some(({ machine }) => machine !== offers[0]?.machine);
+  return resolveBudgets(layout, offers, { reservedBytes: reserved, coordinatorFirst: !shared, mayPool });
+}
+
+function settleOwnRoom(layout: ModelLayout, offers: NodeOffer[], budgets: number[], options: PlaceOptions): OwnRoom {
+  const { wanted, machine, spareBytes, freeBytes = spareBytes } = offers[0] as NodeOffer;
+  const allBlocksBytes = blocksBytes(layout, contextTokensOf(layout, options.ctx));
+  const besideBlocksBytes = reservedFor(layout, offers, options) - allBlocksBytes;
+  if (wanted.kind !== "auto" || options.capacity !== undefined)
+    return { bytes: freeBytes - besideBlocksBytes, isAuto: false };
+  const neighbours = budgets.filter((_, node) => node > 0 && offers[node]?.machine === machine);
+  const neighboursBytes = Math.min(sum(neighbours), layout.expertBytes || allBlocksBytes);
+  return { bytes: spareBytes - besideBlocksBytes - neighboursBytes, isAuto: true };
 }
 
 /** Whether the plan turns on the nodes' real speeds. */
@@ -129,10 +156,13 @@ export async function gatherFacts(layout: ModelLayout, cluster: Cluster, options
   const localWorkers = cluster.workers.some((worker) => worker.local);
   const offers = await gatherOffers(layout, cluster, options);
   const workersServe = placement === "auto" ? localWorkers : placement !== "local";
-  const budgets = settleBudgets(withKvCache(layout, options), offers, options, workersServe);
+  const sized = withKvCache(layout, options);
+  const budgets = settleBudgets(sized, offers, options, workersServe);
+  const ownRoom = settleOwnRoom(sized, offers, budgets, options);
   const assumed = offers.map((offer, node): NodeFacts => {
     const budgetBytes = budgets[node] ?? 0;
-    return { ...offer, budgetBytes, roomBytes: offer.wanted.kind === "auto" ? budgetBytes : offer.limitBytes };
+    const roomBytes = offer.wanted.kind === "auto" ? budgetBytes : offer.limitBytes;
+    return { ...offer, budgetBytes, roomBytes, ...(node === 0 && { ownRoom }) };
   });
   const probing = { ...ownDevice(cluster, options), refresh: options.measure === "afresh" || options.replan, signal };
   const measures = options.measure || needsSpeeds(layout, assumed, options, localWorkers);
@@ -159,7 +189,16 @@ export async function gatherFacts(layout: ModelLayout, cluster: Cluster, options
 
 /** Decides which node computes which expert, from the facts alone. */
 export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOptions): PlacedModel {
-  const { placement = "auto", capacity, replicas = 0, wire = "fast", promptTokens, sequences, cuts } = options;
+  const {
+    placement = "auto",
+    capacity,
+    replicas = 0,
+    wire = "fast",
+    promptTokens,
+    sequences,
+    cuts,
+    cacheType = "f16",
+  } = options;
   const { nodes, localWorkers, filed, previous } = facts;
   const contextTokens = contextTokensOf(layout, options.ctx);
   const problem = {
@@ -171,7 +210,7 @@ export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOp
     sequences,
     contextTokens,
   };
-  const stages = options.stages ?? Boolean(cuts || options.described);
+  const stages = allowsStages(options);
   const plan =
     typeof placement === "object"
       ? planFromFile(problem, filed as PlanFile, options)
@@ -180,7 +219,8 @@ export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOp
           { placement, localWorkers, replicas, stages, cuts },
           previous,
         );
-  return { ...plan, facts: nodes, measured: nodes.every(({ source }) => source === "measured") };
+  const context = { tokens: contextTokens, cacheType, bytes: Math.ceil(kvBytesOf(problem.layout, contextTokens)) };
+  return { ...plan, context, facts: nodes, measured: nodes.every(({ source }) => source === "measured") };
 }
 
 /** Gathers the facts, decides, and remembers. */

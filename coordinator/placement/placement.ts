@@ -83,3 +83,10 @@ export function wholeBytes(layout: ModelLayout, placement: Pick<Placement, "laye
 export function shareBytes(layout: ModelLayout, fractions: Fractions, node: number): number {
   return Math.round(sum(layout.layers.map((layer, at) => (fractions[at]?.[node] ?? 0) * layerBytes(layer))));
 }
+
+/** Whether a node must read experts again for each chunk. */
+export function streams(layout: ModelLayout, placement: Placement, node: number): boolean {
+  const bytesOf = new Map(layout.layers.map((layer) => [layer.index, layer.bytesPerExpert]));
+  const share = expertsOf(placement, node).map(({ index, experts }) => experts.length * (bytesOf.get(index) ?? 0));
+  return sum(share) > (placement.nodes[node]?.arenaBytes ?? 0);
+}

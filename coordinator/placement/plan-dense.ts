@@ -37,11 +37,11 @@ export function planDense(problem: StageProblem, options: ChoiceOptions, previou
   const alone = budgetStages(problem, [{ node: 0, first: 0, end: layout.blockCount }]);
   const local = (why: string): Plan => {
     if (!alone) throw doesNotFit(problem, nodes.slice(0, 1));
-    const { stages: _, ...plan } = stagedPlan(
-      problem,
-      alone,
-      `Stay local: ${why}. The model is dense, and fits in memory.`,
-    );
+    const {
+      stages: _,
+      failover: __,
+      ...plan
+    } = stagedPlan(problem, alone, `Stay local: ${why}. The model is dense, and fits in memory.`);
     const leftOut = leftOutOf(plan.nodes, () => "the plan stays local");
     return { ...plan, kind: "local", alternatives: [{ kind: "local", prediction: plan.prediction }], leftOut };
   };

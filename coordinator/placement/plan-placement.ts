@@ -15,6 +15,7 @@ import {
 import { estimator, type Prediction, predict } from "./cost-model.js";
 import { addReplicas, dealExperts } from "./deal.js";
 import type { NodeFacts, Problem, WireMode } from "./facts.js";
+import type { Failover } from "./failover.js";
 import { fractionsOf, type Owners, type Placement, type Stage } from "./placement.js";
 import { type Decision, explain } from "./reason.js";
 import { isUsed, type Search } from "./spread.js";
@@ -55,6 +56,8 @@ export interface Plan extends Placement {
   alternatives: { kind: Placement["kind"]; prediction: Prediction }[];
   /** The workers with no experts. */
   leftOut: { name: string; reason: string }[];
+  /** Only on stages. */
+  failover?: Failover | undefined;
 }
 
 /** Whether a forced placement is spread by budget alone: by speed, it would give workers next to nothing. */

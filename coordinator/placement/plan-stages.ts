@@ -1,5 +1,6 @@
 import { TitanError } from "../../core/errors.js";
 import { ASSUMED_RATES, type NodeFacts } from "./facts.js";
+import { failoverOf } from "./failover.js";
 import type { Placement, Stage } from "./placement.js";
 import { NOISE_TOLERANCE, type Plan, type PreviousPlan, TOLERANCE } from "./plan-placement.js";
 import { type BudgetedStage, predictStages } from "./stage-cost.js";
@@ -97,6 +98,7 @@ export function stagedPlan(problem: StageProblem, stages: BudgetedStage[], reaso
     nodes,
     layers,
     stages: stages.map(({ node, first, end }) => ({ node, first, end })),
+    failover: failoverOf(problem, stages),
     prediction,
     alternatives: [{ kind: "stages", prediction }],
     leftOut: nodes
@@ -110,7 +112,7 @@ export function stagesDoNotFit(what: string): TitanError {
     "over_budget",
     `${what}: a worker lacks the memory or the disk for its blocks and their KV cache`,
     {
-      hint: "Lower --ctx, leave small workers out with --nodes, or choose another placement.",
+      hint: "Lower --ctx, use --cache-type q8_0, leave small workers out with --nodes, or choose another placement.",
     },
   );
 }

@@ -1,8 +1,8 @@
 import { sum } from "../../core/statistics.js";
 import { isDense, layersIn, type ModelLayout } from "../../models/layout.js";
 import { minimumArenaBytes } from "./arenas.js";
-import { layerBytes, type NodeFacts, type Problem } from "./facts.js";
-import { type KvPart, kvBytesOf, kvPartOf, workerKvBytes } from "./kv-cache.js";
+import { layerBytes, type NodeFacts, type OwnRoom, type Problem } from "./facts.js";
+import { DEFAULT_CONTEXT_TOKENS, type KvPart, kvBytesOf, kvPartOf, workerKvBytes } from "./kv-cache.js";
 import type { Stage } from "./placement.js";
 
 export interface StageProblem extends Problem {
@@ -43,14 +43,34 @@ export function sizer({ layout, capacity = Number.POSITIVE_INFINITY }: Problem):
   };
 }
 
-/** What a worker's stage takes beside its experts. The coordinator has set aside all of a MoE model's. */
+/** What a worker's stage takes beside its experts. */
 export function stageOverheadBytes({ layout, contextTokens }: StageProblem, size: StageSize): number {
   return Math.ceil(size.denseBytes + workerKvBytes(layout, contextTokens, size));
 }
 
-/** The weights and KV cache of a dense model's blocks. They take the place of experts in the nodes' budgets. */
+/** The dense weights and KV cache of some blocks, or else of all. In a dense model, the budgets are for these. */
 export function blocksBytes(layout: ModelLayout, contextTokens: number, size?: StageSize): number {
   return (size?.denseBytes ?? sum(layout.blockDenseBytes)) + kvBytesOf(layout, contextTokens, size);
+}
+
+export function ownRoomOf({ layout, nodes, contextTokens }: StageProblem): OwnRoom {
+  const { ownRoom, budgetBytes } = nodes[0] as NodeFacts;
+  return ownRoom ?? { bytes: budgetBytes + blocksBytes(layout, contextTokens), isAuto: false };
+}
+
+/**
+ * The coordinator's memory for its own stage's experts. It keeps room to take over all other stages, but for that it
+ * gives up no more than half of what is free, unless it takes more to go on with even a small context.
+ */
+function ownLimitBytes(problem: StageProblem, size: StageSize, floorBytes: number): number {
+  const { layout, nodes, contextTokens } = problem;
+  const [{ bytes, isAuto }, { budgetBytes }] = [ownRoomOf(problem), nodes[0] as NodeFacts];
+  const freeBytes = bytes - blocksBytes(layout, contextTokens, size);
+  if (!isAuto) return Math.min(budgetBytes, Math.ceil(freeBytes));
+  const others = (tokens: number): number => blocksBytes(layout, tokens) - blocksBytes(layout, tokens, size);
+  const leastBytes = others(Math.min(contextTokens, DEFAULT_CONTEXT_TOKENS));
+  const mostBytes = Math.max(freeBytes / 2, leastBytes + floorBytes <= freeBytes ? leastBytes : 0);
+  return others(contextTokens) <= mostBytes && freeBytes >= 0 ? budgetBytes : Math.floor(freeBytes - mostBytes);
 }
 
 /** A node's memory for a stage's experts, or undefined if it cannot take that stage. */
@@ -68,7 +88,10 @@ export function stageBudget(problem: StageProblem): StageBudget {
         node === 0 ? blocksBytes(problem.layout, problem.contextTokens, size) : stageOverheadBytes(problem, size);
       return Math.floor(bytes) <= budgetBytes ? 0 : undefined;
     }
-    const limitBytes = node === 0 ? budgetBytes : Math.min(budgetBytes, roomBytes - stageOverheadBytes(problem, size));
+    const limitBytes =
+      node === 0
+        ? ownLimitBytes(problem, size, floorBytes)
+        : Math.min(budgetBytes, roomBytes - stageOverheadBytes(problem, size));
     if (size.slotBytes <= limitBytes) return size.slotBytes;
     return problem.capacity === undefined && limitBytes >= floorBytes ? limitBytes : undefined;
   };

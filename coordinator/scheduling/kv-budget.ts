@@ -13,13 +13,16 @@ const TRIM_TOKENS = 128;
 export class KvBudget {
   readonly #sequences: Sequences;
   readonly #promptCache: PromptCache | undefined;
-  readonly #contextTokens: number;
+  readonly #model: LoadedModel;
 
-  constructor({ sequences, promptCache }: LoadedModel, contextTokens: number) {
-    this.#promptCache = promptCache;
-    this.#sequences = sequences;
-    this.#contextTokens = contextTokens;
+  constructor(model: LoadedModel) {
+    this.#promptCache = model.promptCache;
+    this.#sequences = model.sequences;
+    this.#model = model;
   }
+
+  /** Whether it cannot fit even alone, since the context has shrunk. */
+  isTooLong = ({ tokens, ended }: Request): boolean => !ended && tokens.length > this.#model.contextTokens;
 
   /** Where a queued or paused request would start from. */
   prefixFor({ tokens, sequence, options }: Request): Prefix {
@@ -35,7 +38,7 @@ export class KvBudget {
     const busy = this.#sequences.all.filter(({ busy }) => busy);
     const promised = running.reduce((sum, { pending, headroom }) => sum + pending + headroom, 0);
     const wanted = request.tokens.length - prefix.length + request.headroom;
-    return countCells(busy, prefix) + promised + wanted <= this.#contextTokens;
+    return countCells(busy, prefix) + promised + wanted <= this.#model.contextTokens;
   }
 
   /** Whether a running request is about to compute a good deal more of this one's tokens than `prefix` has. */
@@ -50,7 +53,7 @@ export class KvBudget {
 
   /** What is free once `tokens` more are in the context. Drafts get no more than that. */
   spare(tokens: number): number {
-    return this.#contextTokens - this.#sequences.usedCells - tokens;
+    return this.#model.contextTokens - this.#sequences.usedCells - tokens;
   }
 
   /** Whether `tokens` would fit in place of a sequence's own, once the idle sequences have made room. */

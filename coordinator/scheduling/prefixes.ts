@@ -1,8 +1,8 @@
 import { commonPrefix } from "../../core/common-prefix.js";
-import { streams } from "../inference/load-plan.js";
 import type { LoadedModel } from "../inference/loaded-model.js";
 import { chooseStops, INTERVAL_TOKENS } from "../inference/reuse/marks.js";
 import type { Prefix, Sequence } from "../inference/sequences.js";
+import { streams } from "../placement/placement.js";
 import type { KvBudget } from "./kv-budget.js";
 import type { Pacer } from "./pacer.js";
 import type { Request } from "./request.js";

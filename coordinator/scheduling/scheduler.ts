@@ -31,7 +31,7 @@ export class Scheduler {
   /** It must have the model's sequences to itself, so callers that do not know of each other use `Scheduler.of`. */
   constructor(model: LoadedModel) {
     this.#model = model;
-    this.#budget = new KvBudget(model, model.plan.context.contextTokens);
+    this.#budget = new KvBudget(model);
     this.#pacer = new Pacer(model.plan.context.chunkTokens);
     this.#prefixes = new Prefixes(model, this.#budget, this.#pacer);
     this.#steps = new StepsInFlight(model);
@@ -51,6 +51,7 @@ export class Scheduler {
         if (ended && "error" in ended) this.#blame(ended.batch, ended.error);
         else if (ended) this.#record(ended);
         else if (this.#model.sequences.needsReset) await this.#resetWhenIdle();
+        else if (this.requests.some(this.#budget.isTooLong)) await this.#refuseTooLong();
         else if (!(await this.#launch())) await this.#steps.wait();
       } catch (error) {
         // Only the engine's bookkeeping throws here, and then it can serve nobody.
@@ -105,6 +106,13 @@ export class Scheduler {
     return request.result.finally(() => signal?.removeEventListener("abort", leave));
   }
 
+  /** Throws what `submit` would for a prompt of this length, if it is known by now that a lost stage leaves no room. */
+  checkContext(promptTokens: number): void {
+    const { sequences, contextTokens } = this.#model;
+    if (promptTokens <= contextTokens || sequences.needsReset || sequences.isImprovable) return;
+    throw this.#model.contextLost(promptTokens);
+  }
+
   /** Those that have not ended, the admitted ones first. */
   get requests(): readonly Request[] {
     return [...this.#admitted, ...this.#queued].filter(({ ended }) => !ended);
@@ -126,6 +134,14 @@ export class Scheduler {
     await this.#model.sequences.reset();
   }
 
+  /** A lost stage has taken part of the context with it. If its worker is back, that is no reason to refuse. */
+  async #refuseTooLong(): Promise<void> {
+    if (this.#model.sequences.isImprovable) return this.#resetWhenIdle();
+    for (const request of this.requests.filter(this.#budget.isTooLong)) {
+      request.fail(this.#model.contextLost(request.tokens.length));
+    }
+  }
+
   /** The paused and then the queued, those that arrive meanwhile included. */
   *#waiting(): Generator<Request> {
     yield* this.#admitted.filter(({ state }) => state === "paused");
@@ -135,6 +151,7 @@ export class Scheduler {
   /** In order of arrival, so that small requests cannot keep a large one out. */
   async #admit(): Promise<void> {
     for (const request of this.#waiting()) {
+      if (this.#budget.isTooLong(request)) continue;
       if (request.stepping || (!request.sequence && this.#model.sequences.idle.length === 0)) return;
       const prefix = this.#budget.prefixFor(request);
       if (request.ended || this.#budget.gainsByWaiting(request, prefix, this.#admitted)) continue;

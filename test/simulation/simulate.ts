@@ -3,14 +3,23 @@ import { setImmediate } from "node:timers/promises";
 import { Scheduler } from "../../coordinator/scheduling/scheduler.js";
 import { commonPrefix } from "../../core/common-prefix.js";
 import { rightAnswer } from "./fake-engine.js";
-import { World } from "./world.js";
+import { STAGE_BYTES, World } from "./world.js";
 
 /** Of simulated time. */
 const DEADLINE_MS = 600_000;
 const MAX_EVENTS = 100_000;
 /** A request that fits may wait while this many steps end: those in flight, and one that was being planned. */
 const MAX_OVERLOOKED_STEPS = 8;
+/** Longer than the wait for a worker that has refused, and than the rest after all faults of a seed. */
+const RECOVERY_MS = 70_000;
 const LEFT = new Error("the client left");
+
+/** The context that the coordinator has room for, with the stages that it has now. */
+function contextNow({ model, roomBytes, context }) {
+  const taken = model.topology.stages.filter(({ takeover }) => takeover).length;
+  const fitting = taken > 0 ? Math.floor(roomBytes / taken) - STAGE_BYTES : Infinity;
+  return Math.max(0, Math.min(context.contextTokens, fitting));
+}
 
 async function ask(world, scheduler, prompt, marks) {
   const { clock, random, pick, words, context } = world;
@@ -27,7 +36,9 @@ async function ask(world, scheduler, prompt, marks) {
     await scheduler.submit({ prompt, marks, maxTokens, sampling: { seed }, signal: leaving.signal, onToken });
     if (answer.length !== right.length) world.fail(`an answer has ${answer.length} of its ${right.length} tokens`);
   } catch (error) {
-    if (error !== LEFT) world.fail(`a request failed: ${error.message}`);
+    const isTooLong = error.code === "unavailable" && prompt.length + answer.length > contextNow(world);
+    if (isTooLong) world.refusals++;
+    else if (error !== LEFT) world.fail(`a request failed: ${error.message}`);
   }
   if (leave) leave.cancel();
   return answer;
@@ -76,7 +87,7 @@ function overlooked(world, { requests }) {
   const shared = running.map(({ tokens }) => Math.min(commonPrefix(tokens, waiting.tokens), tokens.length - 1));
   const wanted = [...running, waiting].reduce((sum, one) => sum + one.pending + one.headroom, 0);
   // It may have computed the start of its prompt itself, or hold more of it than any other.
-  const slack = world.context.contextTokens - cells.size - wanted + Math.max(0, ...shared);
+  const slack = contextNow(world) - cells.size - wanted + Math.max(0, ...shared);
   return slack > 40 ? waiting : undefined;
 }
 
@@ -88,9 +99,25 @@ function watch(world, model, scheduler) {
     if (!since.has(waiting)) since.clear();
     if (waiting && !since.has(waiting)) since.set(waiting, decodeSteps);
     if (decodeSteps - since.get(waiting) > MAX_OVERLOOKED_STEPS) world.fail("a request that fits is kept waiting");
-    if (model.sequences.usedCells > model.plan.context.contextTokens)
-      world.fail("more cells are counted than there are");
+    if (model.sequences.usedCells > contextNow(world)) world.fail("more cells are counted than there are");
+    const takeovers = [...world.loaded].filter(
+      ({ ready, options }) => ready && options.stage?.last === false && !options.stored,
+    );
+    const allowed = Math.max(contextNow(world), world.context.chunkTokens);
+    if (takeovers.some(({ options }) => options.context.contextTokens > allowed)) {
+      world.fail("a stage that was taken over has more cache than there is room for");
+    }
   };
+}
+
+/** Once the workers are back and have rested, a prompt that fills the context is answered again. */
+async function recover(world, scheduler) {
+  const { clock, machines, context, refusals } = world;
+  await clock.sleep(3000);
+  for (const machine of machines) machine.return();
+  await clock.sleep(RECOVERY_MS);
+  await ask(world, scheduler, Array(context.contextTokens).fill(1));
+  if (world.refusals > refusals) world.fail("the context has not grown back");
 }
 
 /** Runs one seed. Resolves to what went wrong, if anything did, and to figures that show what the seed exercised. */
@@ -123,11 +150,13 @@ export async function simulate(seed) {
     if (random.below(4) === 0) strike(world);
     const model = await run(world.load());
     if (!model) break;
+    world.model = model;
     const scheduler = new Scheduler(model);
     check = watch(world, model, scheduler);
     strike(world);
     histories = await run(Promise.all(histories.map((history) => chat(world, scheduler, history))));
     await run(clock.sleep(runs > 1 ? pick([10, 5000]) : 5000));
+    if (runs === 1 && world.refusals > 0) await run(recover(world, scheduler));
     if (runs === 1 && world.engine.usedCells !== model.sequences.usedCells) {
       world.fail(`the engine holds ${world.engine.usedCells} cells, and ${model.sequences.usedCells} are counted`);
     }
@@ -136,5 +165,5 @@ export async function simulate(seed) {
     });
     await run(model.close());
   }
-  return { failure: world.failure, endMs: clock.nowMs(), ...figures };
+  return { failure: world.failure, endMs: clock.nowMs(), refusals: world.refusals, ...figures };
 }

@@ -4,14 +4,17 @@ import { simulate } from "./simulate.js";
 
 log.level = "silent";
 
-test("in 2,000 seeded clusters, no request fails, no token is lost or repeated, and cells add up", async () => {
+test("in 2,000 seeded clusters, no request that fits fails, no token is lost or repeated, and cells add up", async () => {
   const seen = { losses: 0, memoryTokens: 0, diskTokens: 0, recomputedTokens: 0, acceptedTokens: 0, answerTokens: 0 };
+  let refusals = 0;
   for (let seed = 1; seed <= 2000; seed++) {
     const outcome = await simulate(seed);
     expect(outcome.failure, `replay it: npm run simulate -- 1 ${seed}`).toBeUndefined();
     for (const name in seen) seen[name] += outcome[name];
+    refusals += outcome.refusals;
   }
   for (const name in seen) expect(seen[name], name).toBeGreaterThan(1000);
+  expect(refusals).toBeGreaterThan(100);
 });
 
 test("a seed replays exactly", async () => {

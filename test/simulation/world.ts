@@ -27,13 +27,19 @@ const LAYOUT = {
   })),
 };
 
+/** What a stage takes beside its KV cache, which takes a byte for each token. */
+export const STAGE_BYTES = 10;
+
 export class World {
   clock = new FakeClock();
   /** The engines that hold memory, on every machine. */
   loaded = new Set();
   failure;
+  /** The requests that were too long for a shrunken context. */
+  refusals = 0;
   /** The coordinator's. */
   engine;
+  model;
 
   constructor(seed) {
     this.random = seededRandom("simulation", seed);
@@ -52,6 +58,8 @@ export class World {
       this.reuse.promptCache = { folder: "fake@0", limitBytes: 1e9, segmentTokens: 48 };
     }
     this.disk = new FakeDisk(this);
+    // The coordinator's room for lost stages: plenty, or for so many whole contexts.
+    this.roomBytes = this.pick([1e6, 1e6, 1e6, 0, 0.5, 1, 1.5]) * (this.context.contextTokens + STAGE_BYTES);
     const workers = this.placement === "local" ? 0 : this.pick([1, 2, 3]);
     this.machines = Array.from({ length: workers }, (_, at) => new FakeMachine(this, at + 1));
   }
@@ -76,7 +84,9 @@ export class World {
       const { node } = stages.find(({ end }) => index < end);
       return node === 0 ? { kind: "whole", index } : { kind: "sharded", index, owners: [[node], [node]] };
     });
-    return { ...common, stages, layers };
+    const costs = stages.slice(0, -1).map(({ first }) => ({ first, fixedBytes: STAGE_BYTES, bytesPerToken: 1 }));
+    const failover = { contextTokens: this.context.contextTokens, roomBytes: this.roomBytes, stages: costs };
+    return { ...common, stages, layers, failover };
   }
 
   #environment() {

@@ -29,7 +29,7 @@ const SERVICE_READINGS: Reading<Service>[] = [
     ({ scheduler }) => scheduler.requests.filter(({ sequence }) => !sequence).length,
   ],
   ["context_held_tokens", "Tokens in the KV cache", ({ model }) => model.sequences.usedCells],
-  ["context_size_tokens", "Tokens that the KV cache can hold", ({ model }) => model.plan.context.contextTokens],
+  ["context_size_tokens", "Tokens that the KV cache can hold", ({ model }) => model.contextTokens],
   ["resident_memory_bytes", "The server's resident memory", () => process.memoryUsage.rss()],
 ];
 

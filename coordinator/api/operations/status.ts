@@ -1,8 +1,8 @@
 import { titanVersion } from "../../../core/paths.js";
 import { layersIn } from "../../../models/layout.js";
-import { streams } from "../../inference/load-plan.js";
 import type { LoadedModel } from "../../inference/loaded-model.js";
 import { lossMarks, lossNotice } from "../../inference/options.js";
+import { streams } from "../../placement/placement.js";
 import type { Request } from "../../scheduling/request.js";
 import { snakeCased } from "../../scheduling/run-record.js";
 import type { Service } from "../service.js";
@@ -68,7 +68,7 @@ function describeService({ model, scheduler, names, options }: Service): object 
     },
     nodes: nodeStatuses(model).map(describeNode),
     admission: snakeCased(admission),
-    context: { tokens: context.contextTokens, held_tokens: model.sequences.usedCells },
+    context: { tokens: model.contextTokens, held_tokens: model.sequences.usedCells },
     checkpoints: { slots: reuse.slots, budget_bytes: reuse.slots * reuse.checkpointBytes },
     prompt_cache: { limit_bytes: reuse.promptCache?.limitBytes ?? 0 },
     queue: { running, waiting: requests.length - running, max_running: context.sequences, max_waiting: options.queue },

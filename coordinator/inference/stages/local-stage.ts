@@ -33,7 +33,12 @@ export class LocalStage implements StageRunner {
     const stage = { ...(plan.stages?.own as StageRange), first, end, last: false };
     // There may be no room for a dense model's blocks. Mapped, they are read again as the system sees fit.
     const mapped = isDense(plan.layout) && { stock: true, repack: false, backend: "cpu" as const };
-    await this.#engine.load({ ...options, ...mapped, cache: { ...options.cache, capacity: 0 }, stage });
+    const { contextTokens, chunkTokens } = options.context;
+    const context = {
+      ...options.context,
+      contextTokens: Math.max(takeover?.contextTokens ?? contextTokens, chunkTokens),
+    };
+    await this.#engine.load({ ...options, ...mapped, context, cache: { ...options.cache, capacity: 0 }, stage });
     this.#store = openSegmentStore(plan, this.#environment, this.#engine, stage);
     this.#hasCache = layers.length > 0;
   }

@@ -4,6 +4,7 @@ import type { SequenceChange } from "../../../native/kv-cache.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
 import type { SegmentCall, SegmentStore } from "../../../native/segment-store.js";
 import type { StepFlags } from "../../../native/stage.js";
+import { takeoverBytes } from "../../placement/failover.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
 import { isDueBack } from "../cluster-state.js";
 import type { StagePlan } from "../load-plan.js";
@@ -56,11 +57,17 @@ export class Pipeline implements Executor {
   /** What is left of the coordinator's budget for experts, or with `auto`, half of what its machine has free. */
   #spareBytes(): number {
     const { plan, topology, supervisor, environment } = this.#model;
-    const { layout, admission, options } = plan;
+    const { admission, options } = plan;
     const budgetBytes = topology.placement?.facts[0]?.budgetBytes ?? 0;
     if (options.capacity !== undefined) return 0;
     if (!isAutoBudget(options)) return budgetBytes - admission.expertBytes - supervisor.takeovers().arenaBytes;
-    const reservedBytes = ((admission.denseBytes + admission.kvBytes) * this.#stages.own.first) / layout.blockCount;
+    const failover = topology.placement?.failover;
+    const reservedBytes = failover
+      ? takeoverBytes(
+          failover,
+          topology.stages.filter(({ takeover }) => !takeover),
+        )
+      : 0;
     return (autoBudgetBytes(environment.describeDevice(options.backend ?? "auto")) - reservedBytes) / 2;
   }
 
