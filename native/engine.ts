@@ -43,6 +43,12 @@ export interface ModelOptions {
 export const CACHE_TYPES = ["f16", "q8_0", "q4_0"] as const;
 export type CacheType = (typeof CACHE_TYPES)[number];
 
+/** A step of more than `fromTokens` borrows working memory from the slot cache: this much for each further token. */
+export interface Loan {
+  fromTokens: number;
+  bytesPerToken: number;
+}
+
 export interface ContextOptions {
   /** Shared by all sequences. */
   contextTokens: number;
@@ -50,6 +56,7 @@ export interface ContextOptions {
   /** The most tokens, and the most outputs, of one step. */
   chunkTokens: number;
   maxOutputs: number;
+  loan?: Loan | null;
   sequences: number;
   threads: number;
   /** The slots for checkpoints. */

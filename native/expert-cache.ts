@@ -91,8 +91,11 @@ export interface ReadFaults {
 /** A node's slot cache. An expert is named by layer * 65536 + expert. */
 export interface ExpertCache {
   cacheStatus(): CacheStatus;
-  /** Loads in the background: the whole share if it fits, else as much of `hotSet` as does. */
-  fill(hotSet: number[]): void;
+  /**
+   * Loads in the background: the whole share if it fits. Else it loads `hotSet` and then any others, until the cache is
+   * full, or with no `hotSet` nothing.
+   */
+  fill(hotSet: number[] | undefined): void;
   /** Resident experts, the most valuable first. */
   hotSet(): number[];
   /** Frees whole banks until the arena is within `bytes`, or can get no smaller. */

@@ -3,13 +3,14 @@ import type { ModelLayout } from "../../models/layout.js";
 import type { ModelOutline } from "../../models/outline.js";
 import type { ContextOptions, MemoryUse, ShardedLayer } from "../../native/engine.js";
 import type { StageRange } from "../../native/stage.js";
-import { type Admission, admit, USUAL_CHUNK } from "../placement/admission.js";
+import { type Admission, admit, gpuScratchBytes, USUAL_CHUNK, workingBytes } from "../placement/admission.js";
 import { contextTokensOf, kvBytesOf, kvPartOf, withKvCache } from "../placement/kv-cache.js";
+import { type LongStepRequest, planLongSteps, type StageLoad, stageLoads } from "../placement/long-steps.js";
 import { type ClusterFacts, type PlacedModel, place } from "../placement/place-model.js";
 import { expertsOf, ownersOf, type Stage, streams, wholeBytes } from "../placement/placement.js";
 import type { ChunkFacts, ModelFacts } from "./model-facts.js";
 import { shardedLayer } from "./model-file.js";
-import { isAutoBudget } from "./options.js";
+import { isAutoBudget, mayBorrow } from "./options.js";
 
 /** The micro-batches of one step on stages. The pipeline drains between steps, so more of them keep it fuller. */
 const BATCHES_PER_STEP = 16;
@@ -19,8 +20,10 @@ export interface StagePlan {
   own: StageRange;
   outline: ModelOutline;
   splitsSequences: boolean;
-  /** Whether micro-batches keep their full size: for llama.cpp's own bits, or since each one reads from disk. */
+  /** Whether micro-batches keep their full size, for llama.cpp's own bits, or because the user has set it. */
   fixedBatches: boolean;
+  /** What a micro-batch costs each stage, if one of them streams. */
+  loads?: StageLoad[] | undefined;
 }
 
 /** What stays the same for as long as a model is loaded. Who computes what is its `Topology`. */
@@ -65,6 +68,42 @@ function workersUse({ layout, options }: ModelFacts, stages: Stage[]): Omit<Memo
   };
 }
 
+/** The sizes of a step where experts stream: as long as the nodes can borrow memory for. */
+function lengthenSteps(
+  model: ModelFacts,
+  placement: PlacedModel,
+  admission: Admission,
+  hasWorkers: boolean,
+): Pick<LoadPlan, "context" | "engineContext" | "admission"> | undefined {
+  const { layout, chunks, device, freeBytes, longest = [...chunks.values()][0] as ChunkFacts } = model;
+  const reserved = chunks.get(admission.chunkTokens) as ChunkFacts;
+  const sizeOf = ({ context: { chunkTokens: tokens }, use }: ChunkFacts): LongStepRequest["longest"] => ({
+    tokens,
+    workingBytes: workingBytes(layout, use, tokens, hasWorkers),
+  });
+  const long = planLongSteps({
+    layout,
+    placement,
+    reserved: sizeOf(reserved),
+    longest: sizeOf(longest),
+    freeBytes: freeBytes - admission.peakBytes,
+    onGpu: device.backend !== "cpu",
+  });
+  if (!long) return undefined;
+  const { chunkTokens, loan, unlentBytes } = long;
+  const { peakBytes, ceilingBytes } = admission;
+  return {
+    context: { ...reserved.context, chunkTokens },
+    engineContext: { ...reserved.engineContext, chunkTokens, loan },
+    admission: {
+      ...admission,
+      chunkTokens,
+      peakBytes: peakBytes + unlentBytes,
+      ceilingBytes: Math.min(freeBytes, ceilingBytes + unlentBytes),
+    },
+  };
+}
+
 /** Decides all of a load from the facts alone. Without `nodes` it is stock llama.cpp's, which has no placement. */
 export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadPlan; placement?: PlacedModel } {
   const { layout, options, device, routing, speculation, reuse, staging } = model;
@@ -85,7 +124,8 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
   const isHere = ({ node }: Stage): boolean => nodes?.nodes[node]?.machine === nodes?.nodes[0]?.machine;
   const onWorkers = workersUse(model, ranges.slice(0, -1));
   const onWorkersHere = workersUse(model, ranges.slice(0, -1).filter(isHere));
-  const admission = admit({
+  const scratchBytes = device.backend !== "cpu" && shardedLayers.length > 0 ? gpuScratchBytes(layout) : 0;
+  const admitted = admit({
     layout,
     chunks,
     contextTokens: chunkOf(chunks[0] as number).context.contextTokens,
@@ -98,11 +138,17 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
     budgeted: !exact && !isAutoBudget(options),
     predict: (size) => {
       const { use } = chunkOf(size);
-      return { ...use, denseBytes: use.denseBytes - onWorkers.denseBytes, kvBytes: use.kvBytes - onWorkers.kvBytes };
+      return {
+        denseBytes: use.denseBytes - onWorkers.denseBytes,
+        kvBytes: use.kvBytes - onWorkers.kvBytes,
+        activationBytes: use.activationBytes + scratchBytes,
+      };
     },
   });
 
-  const { context, engineContext } = chunkOf(admission.chunkTokens);
+  const borrows = placement && streaming && mayBorrow(options);
+  const long = borrows ? lengthenSteps(model, placement, admitted, usesWorkers) : undefined;
+  const { context, engineContext, admission } = long ?? { ...chunkOf(admitted.chunkTokens), admission: admitted };
   const fixed = {
     layout,
     options,
@@ -122,7 +168,8 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
     own: { first: own.first, end: own.end, storedBlocks: outline.storedBlocks, last: true },
     outline,
     splitsSequences: cuts.splitsSequences,
-    fixedBatches: exact || streaming,
+    fixedBatches: exact || (streaming && options.chunk !== undefined),
+    loads: placement && streaming ? stageLoads(layout, placement) : undefined,
   };
   const chunkTokens = BATCHES_PER_STEP * context.chunkTokens;
   return { plan: { ...fixed, context: { ...context, chunkTokens }, stages }, placement };

@@ -132,7 +132,7 @@ export class LoadedModel {
   async #startCache(): Promise<void> {
     const { options } = this.plan;
     await this.engine.useOwners(this.topology.placement?.layers.filter((layer) => layer.kind === "sharded") ?? []);
-    this.engine.fill(options.cold ? [] : await this.#hotSet.read());
+    this.engine.fill(options.cold ? undefined : await this.#hotSet.read());
     if (this.#closed) return;
     this.#hasCache = true;
     if (isAutoBudget(options)) this.#stopWatching = shrinkUnderPressure(this.engine);

@@ -1,6 +1,6 @@
 import { TitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import { type ModelLayout, requireExperts } from "../../models/layout.js";
+import { isDense, type ModelLayout, requireExperts } from "../../models/layout.js";
 import { ModelOutline } from "../../models/outline.js";
 import { readPredictorFile, toSpec } from "../../models/routing/predictor-file.js";
 import { shapeOf } from "../../models/routing/shape.js";
@@ -11,8 +11,9 @@ import type { Cuts } from "../../native/stage.js";
 import { defaultThreads } from "../../native/threads.js";
 import { chunkChoices, estimateMemory, machineBytes, reservedBytes, USUAL_CHUNK } from "../placement/admission.js";
 import { contextTokensOf, withKvCache } from "../placement/kv-cache.js";
+import { MAX_STEP_TOKENS, STEP_GRAIN } from "../placement/long-steps.js";
 import { withProbe } from "./model-file.js";
-import type { LoadOptions } from "./options.js";
+import { type LoadOptions, mayBorrow } from "./options.js";
 import { planReuse, type ReusePlan } from "./reuse/plan.js";
 import { MAX_DRAFTED } from "./speculation/depth.js";
 import { planSpeculation, type SpeculationPlan } from "./speculation/plan.js";
@@ -41,6 +42,8 @@ export interface ModelFacts {
   reuse: ReusePlan;
   /** By the tokens of a step, for every size that admission may choose, the largest first. */
   chunks: Map<number, ChunkFacts>;
+  /** The longest step that is of use where experts stream. Absent if it is among `chunks`, or cannot be had. */
+  longest?: ChunkFacts | undefined;
   /** Absent where stages are ruled out. */
   staging: { cuts: Cuts; outline: ModelOutline } | undefined;
 }
@@ -99,6 +102,21 @@ async function readChunks(
   return chunks;
 }
 
+/** For some architectures llama.cpp cannot build so long a graph, and they keep to the sizes of `chunks`. */
+async function readLongest(
+  { layout, options, speculation, chunks, freeBytes }: Omit<ModelFacts, "device" | "routing" | "reuse" | "staging">,
+  probe: Probe,
+): Promise<ChunkFacts | undefined> {
+  const [largest] = chunks.values();
+  const wanted = STEP_GRAIN * Math.ceil((options.promptTokens ?? MAX_STEP_TOKENS) / STEP_GRAIN);
+  const context = contextOf(layout, options, Math.min(MAX_STEP_TOKENS, wanted));
+  if (!largest || !mayBorrow(options) || isDense(layout) || largest.use.kvBytes > 2 * freeBytes) return undefined;
+  if (context.chunkTokens <= largest.context.chunkTokens) return undefined;
+  const engineContext = speculation ? withDrafts(context) : context;
+  const use = await probe.predictMemory(engineContext).catch((error: unknown) => void log.debug({ err: error }));
+  return use && { context, engineContext, use };
+}
+
 /** Whether these options leave the planner free to cut the model. Only the coordinator's own routers can be watched. */
 function mayCut({ stages, routeBias, recordedGuesses }: LoadOptions): boolean {
   return stages !== false && !routeBias && !recordedGuesses;
@@ -125,6 +143,7 @@ export function readModel(
     const speculation = await planSpeculation(options, probe, contextOf(layout, options, USUAL_CHUNK));
     const reuse = await planReuse(layout, options, probe);
     const chunks = await readChunks({ layout, options, speculation, reuse, freeBytes }, probe);
+    const longest = await readLongest({ layout, options, speculation, chunks, freeBytes }, probe);
     const usual = chunks.get(USUAL_CHUNK) ?? ([...chunks.values()][0] as ChunkFacts);
     const reserved = reservedBytes(layout, usual.use, usual.context.chunkTokens, hasWorkers);
     const stages = mayCut(options);
@@ -141,6 +160,7 @@ export function readModel(
       speculation,
       reuse,
       chunks,
+      longest,
       staging,
     };
   });

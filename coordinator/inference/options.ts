@@ -64,6 +64,11 @@ export function isAutoBudget({ capacity, memory }: LoadOptions): boolean {
   return capacity === undefined && (memory?.kind ?? "auto") === "auto";
 }
 
+/** Whether a prompt's steps may grow on memory from the slot caches. A step's size changes low bits. */
+export function mayBorrow({ stock, wire, chunk, capacity }: LoadOptions): boolean {
+  return !stock && wire !== "exact" && chunk === undefined && capacity === undefined;
+}
+
 export function cacheSettings(options: LoadOptions): CacheSettings {
   const { policy = "decay", capacity = 0, prefetchWidth = "auto", readers = DEFAULT_READERS } = options;
   const width = prefetchWidth === "auto" ? ADAPTIVE_WIDTH : prefetchWidth;

@@ -64,7 +64,7 @@ export function chunkChoices(layout: ModelLayout, longestTokens: number, mayGrow
  * Beside llama.cpp's activations, the engine copies a layer's rows and keeps scratch for up to 512 pairs.
  * With workers, frames and replies also wait for the garbage collector.
  */
-function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, hasWorkers = false): number {
+export function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, hasWorkers = false): number {
   const rowBytes = layout.width * 4;
   const wireBytes = hasWorkers ? LINK_BYTES + 8 * chunkTokens * rowBytes : 0;
   return PROCESS_BYTES + use.activationBytes + 2 * (chunkTokens + 512) * rowBytes + wireBytes;
@@ -74,6 +74,11 @@ function workingBytes(layout: ModelLayout, use: MemoryUse, chunkTokens: number, 
 export function estimateMemory(layout: ModelLayout, contextTokens: number): MemoryUse {
   const kvBytes = kvBytesOf(layout, contextTokens);
   return { denseBytes: layout.denseBytes, kvBytes, activationBytes: ESTIMATED_ACTIVATION_BYTES };
+}
+
+/** What the engine keeps on a GPU to compute a prompt's experts from slots: see native/engine/experts/kernel.cpp. */
+export function gpuScratchBytes({ width }: ModelLayout): number {
+  return Math.min(72 * MiB, 8192 * 3 * 4 * width);
 }
 
 /** All that the coordinator needs beside its experts. */

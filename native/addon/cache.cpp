@@ -68,7 +68,10 @@ void addCacheMethods(Napi::Object object, EngineThread& thread, std::function<Ex
     result["holdsAll"] = status.holdsAll;
     return result;
   });
-  exportFunction(object, "fill", [node](Info info) { node().fill(Field(info[0]).list<uint32_t>()); });
+  exportFunction(object, "fill", [node](Info info) {
+    Field hotSet = info[0];
+    node().fill(hotSet.present() ? hotSet.list<uint32_t>() : std::vector<uint32_t>(), hotSet.present());
+  });
   exportFunction(object, "hotSet", [node](Info info) { return toArray(info.Env(), node().hotSet()); });
   exportFunction(object, "auditSlots",
                  [node](Info info) { return Napi::Number::New(info.Env(), node().auditSlots()); });

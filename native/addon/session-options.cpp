@@ -72,6 +72,7 @@ ContextOptions readContextOptions(Field given) {
                          given["threads"]};
   given["checkpoints"].into(options.checkpoints);
   options.cacheType = readCacheType(given["cacheType"]);
+  if (Field loan = given["loan"]; loan.present()) options.loan = {loan["fromTokens"], loan["bytesPerToken"]};
   return options;
 }
 

@@ -39,7 +39,7 @@ export async function loadShare(context: ServiceContext, open: Open, budgetBytes
   }
   const cache = share instanceof WorkerStage ? share.cache : share;
   const hotSet = new HotSetFile([open.model, open.layers[0]?.parts.map(({ type, rows }) => [type, rows])]);
-  cache?.fill(open.cold ? [] : await hotSet.read());
+  cache?.fill(open.cold ? undefined : await hotSet.read());
   const stopWatching = cache && context.options.memoryBytes === undefined ? shrinkUnderPressure(cache) : undefined;
   const letSleep = process.platform === "darwin" ? keepMacAwake() : undefined;
   const saveHotSet = async (): Promise<void> => cache && hotSet.save(cache);

@@ -5,6 +5,7 @@ import { autoBudgetBytes } from "../../../native/memory.js";
 import type { SegmentCall, SegmentStore } from "../../../native/segment-store.js";
 import type { StepFlags } from "../../../native/stage.js";
 import { takeoverBytes } from "../../placement/failover.js";
+import { streamingBatchTokens } from "../../placement/long-steps.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
 import { isDueBack } from "../cluster-state.js";
 import type { StagePlan } from "../load-plan.js";
@@ -118,17 +119,26 @@ export class Pipeline implements Executor {
     }
   }
 
+  /** The size of the micro-batches for a step of this many tokens. */
+  #batchTokens(tokens: number): number {
+    const { plan, topology } = this.#model;
+    const { chunkTokens, loan } = plan.engineContext;
+    const { fixedBatches, loads } = this.#stages;
+    if (fixedBatches) return chunkTokens;
+    // A stage that has been taken over has too small a cache to lend any.
+    const maxTokens = loan && topology.stages.some(({ takeover }) => takeover) ? loan.fromTokens : chunkTokens;
+    if (loads) return streamingBatchTokens(loads, tokens, maxTokens);
+    const minTokens = minBatchTokens(plan.layout, plan.device.backend !== "cpu");
+    return overlappingSize(tokens, topology.stages.length + 1, maxTokens, minTokens);
+  }
+
   #run(entries: StepEntry[], { logits = false, signal, verifyTokens }: StepOptions): Promise<StepResult> {
     const { plan, topology, supervisor, engine } = this.#model;
-    const { chunkTokens } = plan.engineContext;
     const tokens = entries.reduce((count, entry) => count + entry.tokens.length, 0);
     if (entries.length === 0 || entries.some((entry) => entry.tokens.length === 0)) {
       throw new TitanError("invalid_input", "a step needs tokens for each of its sequences");
     }
-    const minTokens = minBatchTokens(plan.layout, plan.device.backend !== "cpu");
-    const overlapping = overlappingSize(tokens, topology.stages.length + 1, chunkTokens, minTokens);
-    const { fixedBatches, splitsSequences } = this.#stages;
-    const batches = microBatches(entries, fixedBatches ? chunkTokens : overlapping, splitsSequences);
+    const batches = microBatches(entries, this.#batchTokens(tokens), this.#stages.splitsSequences);
     const flags = { compact: plan.options.wire !== "exact", alone: batches.length === 1 && this.#stepsInFlight === 1 };
     let ended = false;
     const route: Route = {

@@ -28,6 +28,8 @@ class HostBuffer {
     return static_cast<Value*>(ggml_backend_buffer_get_base(buffer_.get()));
   }
 
+  void release() { buffer_.reset(); }
+
  private:
   static constexpr size_t kMinBytes = 1 << 20;
   ggml_backend_buffer_type_t pinned_;

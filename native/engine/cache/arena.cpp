@@ -92,15 +92,18 @@ void Bank::complete(int part, int slot) const {
   ggml_backend_tensor_set(&one, stored.data(), 0, stored.size());
 }
 
-Arena::Arena(ggml_backend_dev_t device, const ArenaPlan& plan, bool repack) {
+Arena::Arena(ggml_backend_dev_t device, const ArenaPlan& plan, bool repack) : device_(device), repack_(repack) {
   for (const Pool& pool : plan.pools) {
-    pools_.push_back({slotsPerBank(pool), pool.slots, {}});
-    Banks& banks = pools_.back();
-    for (int first = 0; first < pool.slots; first += banks.slotsEach) {
-      banks.banks.push_back(
-          std::make_unique<Bank>(device, pool.parts, std::min(banks.slotsEach, pool.slots - first), repack));
-    }
+    pools_.push_back({pool.parts, slotsPerBank(pool), 0, {}});
+    while (pools_.back().slots < pool.slots) addBank(int(pools_.size()) - 1, pool.slots);
   }
+}
+
+int Arena::addBank(int pool, int slots) {
+  Banks& banks = pools_[pool];
+  const int count = std::min(banks.slotsEach, slots - banks.slots);
+  banks.banks.push_back(std::make_unique<Bank>(device_, banks.parts, count, repack_));
+  return banks.slots += count;
 }
 
 int Arena::dropBank(int pool) {

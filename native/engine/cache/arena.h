@@ -53,12 +53,17 @@ class Arena {
 
   /// Frees the pool's last bank, unless it is the only one, and returns the slots that remain.
   int dropBank(int pool);
+  /// Adds the next bank to a pool that has dropped some, on its way to `slots`. Returns the slots that it then has.
+  int addBank(int pool, int slots);
 
  private:
   struct Banks {
+    std::vector<Part> parts;
     int slotsEach, slots;
     std::vector<std::unique_ptr<Bank>> banks;
   };
+  ggml_backend_dev_t device_;
+  bool repack_;
   std::vector<Banks> pools_;
 };
 

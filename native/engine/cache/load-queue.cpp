@@ -51,6 +51,10 @@ void LoadQueue::abandon(ExpertKey key) {
   finishIfDone(key);
 }
 
+void LoadQueue::fill(const std::vector<ExpertKey>& hot, const std::vector<ExpertKey>& fillers) {
+  background_.assign(hot.begin(), hot.end()), fillers_.assign(fillers.begin(), fillers.end());
+}
+
 bool LoadQueue::begin(ExpertKey key, SlotCache::Evict evict) {
   if (cache_.state(key) != SlotCache::State::Absent || !cache_.beginLoad(key, evict)) return false;
   loads_[key] = {.readCount = loads_[key].readCount, .active = true};
@@ -69,13 +73,17 @@ void LoadQueue::beginSpeculative(double nowMs) {
   }
   for (; speculative_.empty() && !background_.empty(); background_.pop_front()) {
     ExpertKey key = background_.front();
-    if (begin(key, SlotCache::Evict::Nothing)) loads_[key].filling = true, speculative_.push_back(key);
+    if (begin(key, SlotCache::Evict::Nothing)) loads_[key].hot = true, speculative_.push_back(key);
+  }
+  for (; speculative_.empty() && !fillers_.empty(); fillers_.pop_front()) {
+    ExpertKey key = fillers_.front();
+    if (begin(key, SlotCache::Evict::Nothing)) loads_[key].filler = true, speculative_.push_back(key);
   }
 }
 
 size_t LoadQueue::waiting() const {
   if (demandedLoads_ > 0) return demanded_.size();
-  return !speculative_.empty() || !guesses_.empty() || !background_.empty();
+  return !speculative_.empty() || !guesses_.empty() || isFilling();
 }
 
 bool LoadQueue::hasRead(double nowMs) {
@@ -118,9 +126,11 @@ bool LoadQueue::finishIfDone(ExpertKey key) {
   if (load.running > 0 || !(whole || load.abandoned || load.failure)) return false;
   bool succeeded = whole && !load.failure;
   cache_.endLoad(key, succeeded);
-  if (succeeded && load.filling && !load.demanded) {
+  if (succeeded && (load.hot || load.filler) && !load.demanded) {
+    cache_.lease(key);
     // What was hot last time must outlast the first prompt.
-    cache_.lease(key), cache_.useWarm(key, 0), cache_.release(key);
+    load.hot ? cache_.useWarm(key, 0) : cache_.useAsFiller(key);
+    cache_.release(key);
   }
   load.active = false;
   activeLoads_--, demandedLoads_ -= load.demanded;

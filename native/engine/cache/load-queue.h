@@ -44,8 +44,10 @@ class LoadQueue {
   void abandon(ExpertKey key);
 
   /// Loads these into free slots, in order, whenever the disk is idle.
-  void fill(const std::vector<ExpertKey>& keys) { background_.assign(keys.begin(), keys.end()); }
-  bool isFilling() const { return !background_.empty(); }
+  void fill(const std::vector<ExpertKey>& hot, const std::vector<ExpertKey>& fillers = {});
+  /// The hot experts of the fill that have not started.
+  std::vector<ExpertKey> unfilled() const { return {background_.begin(), background_.end()}; }
+  bool isFilling() const { return !background_.empty() || !fillers_.empty(); }
   bool isIdle() const { return activeLoads_ == 0; }
   double meanReadMs() const { return meanReadMs_; }
 
@@ -61,7 +63,7 @@ class LoadQueue {
  private:
   struct Load {
     int readCount, started = 0, running = 0;
-    bool active = false, demanded = false, abandoned = false, filling = false;
+    bool active = false, demanded = false, abandoned = false, hot = false, filler = false;
     std::exception_ptr failure;
   };
 
@@ -75,7 +77,7 @@ class LoadQueue {
   /// By key.
   std::vector<Load> loads_;
   /// Loads with reads that have not started.
-  std::deque<ExpertKey> demanded_, speculative_, background_;
+  std::deque<ExpertKey> demanded_, speculative_, background_, fillers_;
   std::deque<Guess> guesses_;
   std::vector<Guess> startedGuesses_, takenGuesses_;
   int activeLoads_ = 0, demandedLoads_ = 0, runningReads_ = 0;

@@ -67,6 +67,7 @@ void Schedule::groupByExpert(int layer, std::span<const Pair> pairs) {
 
 /// Leases everything that the batch needs, so that its experts are never each other's victims.
 void Schedule::admit(int layer, double nowMs) {
+  if (cache_.hasFillers() && !needs_.empty()) cache_.passFillers(table_.key(layer, 0), table_.at(layer).expertCount);
   for (const Need& need : needs_) cache_.lease(need.key);
   bool sameToken = std::exchange(layer_, layer) < layer && phase_ == Phase::Decode;
   double prefetched = settleGuesses(sameToken ? layer : kAllLayers, nowMs), absent = 0;

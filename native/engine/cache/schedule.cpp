@@ -48,7 +48,19 @@ bool Schedule::ownedExpertsFit() const {
   return true;
 }
 
-void Schedule::fill(const std::vector<uint32_t>& hotSet) {
+/// One of each layer, and then the next. If every layer has some in memory, it has work while the others are read.
+std::vector<ExpertKey> Schedule::ownedInTurn() const {
+  std::vector<ExpertKey> keys;
+  for (size_t turn = 0, before = 1; before != keys.size(); turn++) {
+    before = keys.size();
+    for (const Layer& layer : table_.layers()) {
+      if (turn < layer.owned.size()) keys.push_back(table_.key(layer.index, layer.owned[turn]));
+    }
+  }
+  return keys;
+}
+
+void Schedule::fill(const std::vector<uint32_t>& hotSet, bool topUp) {
   std::vector<ExpertKey> keys;
   if (streams_) {
     for (uint32_t id : hotSet) {
@@ -60,7 +72,7 @@ void Schedule::fill(const std::vector<uint32_t>& hotSet) {
       for (int expert : layer.owned) keys.push_back(table_.key(layer.index, expert));
     }
   }
-  loads_.fill(keys);
+  loads_.fill(keys, streams_ && topUp ? ownedInTurn() : std::vector<ExpertKey>());
 }
 
 void Schedule::stopSpeculating(double nowMs) {
@@ -68,9 +80,9 @@ void Schedule::stopSpeculating(double nowMs) {
   settleGuesses(std::numeric_limits<int>::max(), nowMs);
 }
 
-void Schedule::truncate(int pool, int slots) {
+void Schedule::resize(int pool, int slots) {
   plan_.pools[pool].slots = slots;
-  cache_.truncate(pool, slots);
+  cache_.resize(pool, slots);
   streams_ = !ownedExpertsFit();
 }
 

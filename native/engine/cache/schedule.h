@@ -61,12 +61,12 @@ class Schedule {
 
   /// Ages the use counts.
   void advance(double tokens) { tokenClock_ += tokens; }
-  /// Queues all owned experts if they fit, else those of the hot set.
-  void fill(const std::vector<uint32_t>& hotSet);
+  /// Queues all owned experts if they fit, else those of the hot set. With `topUp`, fillers follow.
+  void fill(const std::vector<uint32_t>& hotSet, bool topUp = false);
   /// Stops the fill and the guesses.
   void stopSpeculating(double nowMs);
-  /// Removes a pool's slots from `slots` on. Nothing may be leased or loading.
-  void truncate(int pool, int slots);
+  /// If a pool loses slots, nothing may be leased or loading.
+  void resize(int pool, int slots);
 
   /// Whether the owned experts outnumber the slots.
   bool streams() const { return streams_; }
@@ -86,6 +86,7 @@ class Schedule {
   void issue();
   void follow(const Hints& hints);
   bool ownedExpertsFit() const;
+  std::vector<ExpertKey> ownedInTurn() const;
 
   const LayerTable& table_;
   ArenaPlan plan_;

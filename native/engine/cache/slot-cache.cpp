@@ -10,6 +10,8 @@ namespace {
 constexpr ExpertKey kNobody = -1;
 /// Among cold experts an unused guess ranks 0 and a prompt's expert up to 1. One that was warm ranks above both.
 constexpr double kOnceWarm = 2;
+/// Below any priority that a policy gives.
+constexpr double kFiller = -1e6;
 
 }  // namespace
 
@@ -48,12 +50,30 @@ void SlotCache::release(ExpertKey key) {
 
 void SlotCache::useWarm(ExpertKey key, double token) {
   entries_[key].warm = true;
+  fillers_ -= std::exchange(entries_[key].filler, false);
   entries_[key].priority = policy_->use(key, token);
 }
 
 void SlotCache::useCold(ExpertKey key, double share) {
   Entry& entry = entries_[key];
   if (!entry.warm) entry.priority = std::max(entry.priority, share);
+}
+
+void SlotCache::useAsFiller(ExpertKey key) {
+  Entry& entry = entries_[key];
+  entry.warm = entry.filler = true, entry.priority = kFiller;
+  fillers_++;
+}
+
+void SlotCache::passFillers(ExpertKey first, int count) {
+  for (ExpertKey key = first; key < first + count; key++) {
+    Entry& entry = entries_[key];
+    if (!entry.filler) continue;
+    lease(key);
+    entry.warm = entry.filler = false, entry.priority = 0;
+    fillers_--;
+    release(key);
+  }
 }
 
 bool SlotCache::beginLoad(ExpertKey key, Evict evict) {
@@ -95,13 +115,14 @@ void SlotCache::keepSpare(int index, int spare) {
   }
 }
 
-void SlotCache::truncate(int index, int slots) {
+void SlotCache::resize(int index, int slots) {
   Slots& pool = pools_[index];
+  for (int slot = slotCount(index); slot < slots; slot++) pool.free.insert(slot);
   for (int slot = slots; slot < slotCount(index); slot++) {
     if (pool.occupant[slot] != kNobody) vacate(pool.occupant[slot]);
   }
   pool.free.erase(pool.free.lower_bound(slots), pool.free.end());
-  pool.occupant.resize(slots);
+  pool.occupant.resize(slots, kNobody);
 }
 
 int SlotCache::vacate(ExpertKey key) {
@@ -109,6 +130,7 @@ int SlotCache::vacate(ExpertKey key) {
   if (isEvictable(entry)) heapOf(entry).remove(key);
   if (entry.state == State::Resident) noteChange(key);
   entry.state = State::Absent, entry.warm = false, entry.priority = 0;
+  fillers_ -= std::exchange(entry.filler, false);
   pools_[entry.pool].occupant[entry.slot] = kNobody;
   usedBytes_ -= pools_[entry.pool].slotBytes;
   return std::exchange(entry.slot, -1);

@@ -13,7 +13,8 @@ namespace titan {
 /// Decides which expert is in which slot. It holds no weights, does no I/O and takes no locks.
 ///
 /// An expert is *warm* once decoding has used it. One that only a prompt or a guess brought in is *cold*,
-/// and cold experts are always evicted first.
+/// and cold experts are always evicted first. A *filler* was loaded only because its slot was free. It counts as the
+/// least of the warm until its layer's next batch, so that a prompt does not evict it just before needing it.
 class SlotCache {
  public:
   enum class State : uint8_t { Absent, Loading, Resident };
@@ -24,6 +25,8 @@ class SlotCache {
   SlotCache(const SlotCache&) = delete;
 
   State state(ExpertKey key) const { return entries_[key].state; }
+  /// Whether decoding has used it since it was loaded.
+  bool isWarm(ExpertKey key) const { return entries_[key].warm && !entries_[key].filler; }
   int poolOf(ExpertKey key) const { return entries_[key].pool; }
   /// Valid while the expert is loading, or resident and leased.
   int slotOf(ExpertKey key) const { return entries_[key].slot; }
@@ -39,6 +42,12 @@ class SlotCache {
   /// Records that `share` of a prompt's rows used a leased expert. It ranks cold experts and leaves warm ones alone.
   void useCold(ExpertKey key, double share);
 
+  /// Records that a leased expert has been loaded as a filler.
+  void useAsFiller(ExpertKey key);
+  bool hasFillers() const { return fillers_ > 0; }
+  /// Lets the fillers among these keys go cold.
+  void passFillers(ExpertKey first, int count);
+
   /// Finds an absent expert a slot and marks it loading. Returns false if there is none to be had.
   bool beginLoad(ExpertKey key, Evict evict);
   /// A failed load gives its slot back.
@@ -47,8 +56,8 @@ class SlotCache {
   /// Lets the next experts in line for eviction go cold, until `spare` slots of the pool are open to guesses.
   void keepSpare(int pool, int spare);
 
-  /// Removes the pool's slots from `slots` on, with their experts. Nothing may be leased or loading.
-  void truncate(int pool, int slots);
+  /// Adds free slots, or removes those from `slots` on with their experts, none of which may be leased or loading.
+  void resize(int pool, int slots);
 
   /// Resident experts, the most valuable first.
   std::vector<ExpertKey> hottest() const;
@@ -67,7 +76,7 @@ class SlotCache {
     int pool, home, slot = -1, leases = 0;
     double priority = 0;
     State state = State::Absent;
-    bool warm = false, changed = false;
+    bool warm = false, filler = false, changed = false;
   };
   struct Slots {
     size_t slotBytes;
@@ -86,6 +95,7 @@ class SlotCache {
   std::vector<EvictionHeap::Note> coldNotes_, warmNotes_;
   std::vector<Slots> pools_;
   std::vector<ExpertKey> changes_;
+  int fillers_ = 0;
   size_t usedBytes_ = 0, peakBytes_ = 0;
 };
 

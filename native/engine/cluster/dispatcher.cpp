@@ -12,6 +12,8 @@ namespace {
 
 /// 2 ms of a gigabit link: short enough for sending, computing and replying to overlap, and long beside a call's cost.
 constexpr size_t kFrameBytes = 256 << 10;
+/// Half of a gRPC message.
+constexpr size_t kMaxExactReplyBytes = 128 << 20;
 
 }  // namespace
 
@@ -131,6 +133,10 @@ bool Dispatcher::sendFrame(const Round& round, int node) {
     rowCount = (rowCount + frames - 1) / frames;
   }
   for (size_t rows = 0; count < pairs.size() && (rows < rowCount || !round.startsRow(pairs, count)); count++) {
+    if (round.codec == Codec::Exact && count * rowBytes >= kMaxExactReplyBytes && round.startsRow(pairs, count)) {
+      rowCount = rows;
+      break;
+    }
     rows += round.startsRow(pairs, count);
   }
   pairs = pairs.first(count);

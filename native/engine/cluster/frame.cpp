@@ -8,8 +8,13 @@
 namespace titan {
 namespace {
 
-/// Keeps a reply within one gRPC message. The coordinator sizes its chunks to stay at half of it.
+/// Keeps an exact reply within one gRPC message. Fast results are added up here, so there may be more of them, as far
+/// as the cache can lend them memory.
 constexpr size_t kMaxResultBytes = size_t{255} << 20;
+/// A frame's rows are held once as floats, and several times over as messages on their way in and out.
+constexpr size_t kRowCopies = 5;
+/// What a frame may take without a loan. coordinator/placement/long-steps.ts counts on these two.
+constexpr size_t kFreeBytes = size_t{64} << 20;
 
 }  // namespace
 
@@ -23,14 +28,23 @@ std::vector<uint8_t> serveFrame(ExpertNode& node, const Frame& frame, const std:
     throw Error("invalid_input", frame.rows.size(), " bytes are not rows for ", pairCount, " pairs: a row of layer ",
                 frame.layer, " has ", rowBytes, " bytes");
   }
-  if (pairCount * width * sizeof(float) > kMaxResultBytes) {
-    throw Error("invalid_input", pairCount, " pairs are more than the ", kMaxResultBytes / width / sizeof(float),
-                " that one frame may have");
+  const size_t resultBytes = width * sizeof(float);
+  if (pairCount * resultBytes > kMaxResultBytes) {
+    size_t maxBytes =
+        frame.codec == Codec::Fast ? std::max(kMaxResultBytes, node.status().arenaBytes) : kMaxResultBytes;
+    if (pairCount * resultBytes > maxBytes) {
+      throw Error("invalid_input", pairCount, " pairs are more than the ", maxBytes / resultBytes,
+                  " that one frame may have");
+    }
   }
   for (const Pair& pair : frame.pairs) {
     if (pair.row >= rowCount)
       throw Error("invalid_input", "row ", pair.row, " is out of range: the frame has ", rowCount);
   }
+
+  const size_t workingBytes = (pairCount + kRowCopies * rowCount) * resultBytes;
+  if (frame.phase == Phase::Decode) node.repay();
+  if (workingBytes > kFreeBytes && frame.codec == Codec::Fast) node.borrow(workingBytes - kFreeBytes);
 
   std::vector<float> rows(rowCount * width);
   for (size_t r = 0; r < rowCount; r++) decodeRow(frame.codec, &frame.rows[r * rowBytes], width, &rows[r * width]);
@@ -46,7 +60,7 @@ std::vector<uint8_t> serveFrame(ExpertNode& node, const Frame& frame, const std:
     float* sum = &sums[frame.pairs[p].row * width];
     for (size_t i = 0; i < width; i++) sum[i] += results[p][i] * frame.pairs[p].weight;
   }
-  reply.resize(rowCount * rowBytes);
+  reply = std::vector<uint8_t>(rowCount * rowBytes);
   for (size_t r = 0; r < rowCount; r++) encodeRow(frame.codec, &sums[r * width], width, &reply[r * rowBytes]);
   return reply;
 }

@@ -89,7 +89,7 @@ void GraphCache::reserve(size_t bytes) {
   ggml_cgraph* graph = ggml_new_graph_custom(owner.get(), 2, false);
   ggml_tensor* room = ggml_new_tensor_1d(owner.get(), GGML_TYPE_F32, int64_t(bytes / sizeof(float)) + 1);
   ggml_build_forward_expand(graph, ggml_sqr_inplace(owner.get(), room));
-  entries_.clear(), large_.shape.segments.clear();
+  clear();
   if (!ggml_gallocr_reserve(allocator_.get(), graph)) {
     throw Error("resource_exhausted", "no memory to compute experts: ", takeGgmlErrors());
   }

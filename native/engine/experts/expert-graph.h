@@ -66,6 +66,8 @@ class GraphCache {
 
   /// Makes the scratch memory, which all graphs share, at least this large.
   void reserve(size_t bytes);
+  /// Call it when a bank is freed: another may get its address.
+  void clear() { entries_.clear(), large_.shape.segments.clear(); }
   /// A graph that is ready to run, until the next call.
   const ExpertGraph& get(const GraphShape& shape, int64_t width);
 

@@ -76,34 +76,81 @@ void ExpertNode::advance(double tokens) {
   schedule_.advance(tokens);
 }
 
-void ExpertNode::fill(const std::vector<uint32_t>& hotSet) {
+void ExpertNode::fill(const std::vector<uint32_t>& hotSet, bool topUp) {
   std::lock_guard lock(loader_.mutex);
-  schedule_.fill(hotSet);
+  schedule_.fill(hotSet, topUp);
   loader_.wake();
+}
+
+std::vector<int> ExpertNode::dropBanks(size_t bytes, std::unique_lock<std::mutex>& lock) {
+  schedule_.stopSpeculating(nowMs());
+  loader_.wake();
+  loader_.landed.wait(lock, [&] { return schedule_.loads().isIdle(); });
+  kernel_.forgetBanks();
+  const ArenaPlan& plan = schedule_.plan();
+  std::vector<int> lost(plan.pools.size());
+  for (size_t before = 0; before != plan.bytes();) {
+    before = plan.bytes();
+    for (int index = 0; index < int(plan.pools.size()) && plan.bytes() > bytes; index++) {
+      int slots = arena_.dropBank(index);
+      lost[index] += plan.pools[index].slots - slots;
+      schedule_.resize(index, slots);
+    }
+  }
+  return lost;
 }
 
 void ExpertNode::shrink(size_t bytes) {
   std::unique_lock lock(loader_.mutex);
-  schedule_.stopSpeculating(nowMs());
-  loader_.wake();
-  loader_.landed.wait(lock, [&] { return schedule_.loads().isIdle(); });
-  const ArenaPlan& plan = schedule_.plan();
-  for (bool freed = true; freed;) {
-    freed = false;
-    for (int index = 0; index < int(plan.pools.size()) && plan.bytes() > bytes; index++) {
-      int slots = arena_.dropBank(index);
-      freed |= slots < plan.pools[index].slots;
-      schedule_.truncate(index, slots);
-    }
+  dropBanks(bytes, lock);
+}
+
+size_t ExpertNode::lentBytes() const {
+  size_t bytes = 0;
+  for (size_t pool = 0; pool < lentSlots_.size(); pool++) {
+    bytes += lentSlots_[pool] * schedule_.plan().pools[pool].slotBytes;
   }
+  return bytes;
+}
+
+void ExpertNode::borrow(size_t bytes) {
+  std::unique_lock lock(loader_.mutex);
+  if (bytes <= lentBytes()) return;
+  const ArenaPlan& plan = schedule_.plan();
+  if (lentSlots_.empty()) {
+    lentSlots_.resize(plan.pools.size()), warmBeforeLoan_.clear();
+    for (ExpertKey key : schedule_.cache().hottest()) {
+      if (schedule_.cache().isWarm(key)) warmBeforeLoan_.push_back(table_.publicId(key));
+    }
+    for (ExpertKey key : schedule_.loads().unfilled()) warmBeforeLoan_.push_back(table_.publicId(key));
+  }
+  std::vector<int> lost = dropBanks(plan.bytes() - std::min(plan.bytes(), bytes - lentBytes()), lock);
+  for (size_t pool = 0; pool < lost.size(); pool++) lentSlots_[pool] += lost[pool];
+}
+
+void ExpertNode::repay() {
+  if (lentSlots_.empty()) return;
+  std::lock_guard lock(loader_.mutex);
+  try {
+    for (int pool = 0; int lent : std::exchange(lentSlots_, {})) {
+      const int& slots = schedule_.plan().pools[pool].slots;
+      for (const int wanted = slots + lent; slots < wanted;) schedule_.resize(pool, arena_.addBank(pool, wanted));
+      pool++;
+    }
+  } catch (const Error&) {
+    // Another program has taken the memory meanwhile, so the cache stays smaller.
+  }
+  schedule_.fill(warmBeforeLoan_);
+  loader_.wake();
 }
 
 ExpertNode::Status ExpertNode::status() {
   std::lock_guard lock(loader_.mutex);
   const LoadQueue& loads = schedule_.loads();
   schedule_.counters().residentBytes = double(schedule_.cache().usedBytes());
-  return {schedule_.counters(),      schedule_.plan().bytes(), schedule_.cache().peakBytes(),
-          schedule_.prefetchWidth(), schedule_.wantsHints(),   loads.isFilling() || !loads.isIdle(),
+  return {schedule_.counters(),          schedule_.plan().bytes() + lentBytes(),
+          schedule_.cache().peakBytes(), schedule_.prefetchWidth(),
+          schedule_.wantsHints(),        loads.isFilling() || !loads.isIdle(),
           !schedule_.streams()};
 }
 

@@ -10,7 +10,7 @@
 namespace titan {
 
 /// Computes experts from a bounded cache that a disk feeds. The coordinator and the workers all use it.
-/// One thread at a time calls `run` and `shrink`; the other methods are safe from any thread.
+/// One thread at a time calls `run`, `shrink`, `borrow` and `repay`; the other methods are safe from any thread.
 class ExpertNode {
  public:
   struct Status {
@@ -35,10 +35,14 @@ class ExpertNode {
 
   /// Ages the use counts.
   void advance(double tokens);
-  /// Loads the hot set in the background, and then all owned experts if they fit.
-  void fill(const std::vector<uint32_t>& hotSet);
+  /// Loads all owned experts in the background if they fit, else the hot set. With `topUp`, any others fill the rest.
+  void fill(const std::vector<uint32_t>& hotSet, bool topUp);
   /// Frees whole banks until the arena is within `bytes`, or can get no smaller.
   void shrink(size_t bytes);
+  /// Frees whole banks until `bytes` in all are lent to the caller, or the arena can get no smaller.
+  void borrow(size_t bytes);
+  /// Ends the loan. The warm experts that it displaced are read again in the background.
+  void repay();
   void injectReadFaults(const ReadFaults& faults) { loader_.readCall.inject(faults); }
 
   Status status();
@@ -52,6 +56,9 @@ class ExpertNode {
 
  private:
   void computeAsTheyLand(const Batch& batch, const std::atomic<bool>& cancelled, std::unique_lock<std::mutex>& lock);
+  /// Returns the slots that each pool has lost.
+  std::vector<int> dropBanks(size_t bytes, std::unique_lock<std::mutex>& lock);
+  size_t lentBytes() const;
 
   LayerTable table_;
   std::unique_ptr<ExpertSource> source_;
@@ -59,6 +66,10 @@ class ExpertNode {
   Kernel kernel_;
   Arena arena_;
   std::vector<Task> tasks_;
+  /// By pool. It is empty while there is no loan.
+  std::vector<int> lentSlots_;
+  /// What was warm, or on its way to be, when the loan began.
+  std::vector<uint32_t> warmBeforeLoan_;
   Loader loader_;  // last, so that its threads stop first
 };
 

@@ -22,6 +22,8 @@ class Kernel {
 
   /// When it returns, the device has finished with the tasks' slots.
   void run(const Layer& layer, const Batch& batch, std::span<const Task> tasks);
+  /// Call it when a bank is freed.
+  void forgetBanks() { graphs_.clear(); }
 
  private:
   void runGraph(const Layer& layer, const Batch& batch, std::span<const Task> tasks);

@@ -17,6 +17,8 @@ class BlockRows : public Block {
   void begin(int layerIndex, const BlockGraph& graph);
   /// Hands results that were written on the host to llama.cpp.
   void end();
+  /// Frees the copies, between steps.
+  void release() { input_.release(), output_.release(), gathered_ = std::vector<float>(); }
 
   const float* rows() override;
   float* out() override;

@@ -50,6 +50,8 @@ class ExpertDevice {
   /// Computes a block. What it throws fails the graph, and waits in `takeFailure`.
   std::function<void(Block&)> serve;
   std::exception_ptr takeFailure() { return std::exchange(failure_, nullptr); }
+  /// Frees what a long step's rows took on the host.
+  void releaseRows() { block_.release(); }
 
  private:
   static ggml_backend_dev_t registeredDevice();

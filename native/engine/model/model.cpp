@@ -99,7 +99,8 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
   llama_context_params params = llama_context_default_params();
   params.n_ctx = options.contextTokens;
   params.type_k = params.type_v = options.cacheType;
-  params.n_batch = params.n_ubatch = options.chunkTokens;
+  params.n_batch = options.chunkTokens;
+  params.n_ubatch = options.loan.fromTokens ? options.loan.fromTokens : options.chunkTokens;
   params.n_seq_max = options.sequences;
   params.n_outputs_max = options.maxOutputs;
   params.n_threads = params.n_threads_batch = options.threads;

@@ -40,12 +40,18 @@ struct ModelOptions {
   std::shared_ptr<const StoredModel> stored;
 };
 
+/// What a step of more than `fromTokens` borrows from the slot cache, for each further token. Zeros mean none.
+struct Loan {
+  uint32_t fromTokens = 0, bytesPerToken = 0;
+};
+
 struct ContextOptions {
   uint32_t contextTokens, chunkTokens, sequences, maxOutputs;
   int threads;
   /// The slots that `KvCache` has.
   uint32_t checkpoints = 0;
   ggml_type cacheType = GGML_TYPE_F16;
+  Loan loan;
 };
 
 struct MemoryUse {

@@ -156,6 +156,7 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
   }
   std::vector<int32_t> ones(tokens.size(), 1);
 
+  stepMemory_.prepare(tokens.size(), context_.get(), model_, local_.get());
   routing_.beginStep(phaseOf(entries));
   if (dispatcher_) dispatcher_->beginStep(phaseOf(entries));
   try {

@@ -8,6 +8,7 @@
 #include "chat/sampler.h"
 #include "cluster/dispatcher.h"
 #include "model/model.h"
+#include "model/step-memory.h"
 #include "model/use-counts.h"
 #include "routing/routing.h"
 #include "state/kv-cache.h"
@@ -86,6 +87,7 @@ class Session {
 
   const std::atomic<bool>& cancelled_;
   ContextOptions limits_;
+  StepMemory stepMemory_{limits_};
   ModelFiles files_;
   CpuThreads threads_;
   Model model_;

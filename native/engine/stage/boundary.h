@@ -25,6 +25,8 @@ class Boundary {
   void forward(const ggml_tensor* tensor);
 
   void check() const;
+  /// Frees the scratch memory of a long step.
+  void release() { values_ = std::vector<float>(); }
   std::vector<uint8_t> takeOutgoing() { return std::move(outgoing_); }
 
  private:
