@@ -33,6 +33,7 @@ const BENCHMARKS = {
   "memory.ts": { prints: /'local-2' +(│ -?\d+ +){4}/ },
   "perplexity.ts": { prints: /top-1 agreement +1\.0/ },
   "planning-time.ts": { prints: /a worker removed: first \d+ ms/ },
+  "prefill.ts": { args: ["stages", "resident"], prints: /stages: .* times the experts.*shared slots: \d/s },
   "prediction.ts": { prints: /stages, 15% each +[\d.]+ \/ [\d.]+/, lacks: network },
   "quality-memory.ts": { prints: /(tokens scored: peak \d.* KL 0 and agreement 1\n.*){2}/ },
   "resident.ts": { prints: /slots add to a layer of decoding: -?\d/ },

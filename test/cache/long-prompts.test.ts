@@ -10,6 +10,7 @@ import { streamingBatchTokens } from "../../coordinator/placement/long-steps.js"
 import { gatherFacts } from "../../coordinator/placement/place-model.js";
 import { sum } from "../../core/statistics.js";
 import { readLayout } from "../../models/read-layout.js";
+import { architectureModel, VOCABULARY } from "../support/every-architecture.js";
 import { generatedModel } from "../support/generated-models.js";
 import { meanKl, withLoaded } from "../support/logits.js";
 import { bitsAfterPrompts, share, useWorkers, variedTokens } from "../support/sharding.js";
@@ -35,13 +36,18 @@ async function read(model, tokens, options = {}) {
   return { logits, reads: total("diskBytes") / expertBytes, misses: total("misses"), failovers: total("failovers") };
 }
 
-const inChunks = await load({ ...QUARTER, chunk: 512 }, (model) => read(model, PROMPT));
-
-test.each(["local", "striped", "stages"])("placed as %s, a long prompt reads each expert once", async (placement) => {
+/** A cache of a sixth can lend the memory for a step of 1,792 tokens, and one of a quarter for all of the prompt. */
+test.each([
+  ["local", 2800],
+  ["striped", 1700],
+  ["stages", 1700],
+])("placed as %s, a prompt of %i tokens reads each expert once", async (placement, length) => {
+  const prompt = PROMPT.slice(0, length);
+  const inChunks = await load({ ...QUARTER, chunk: 512 }, (model) => read(model, prompt));
   const three = { connected: workers(), memory: share(1 / 6), workerMemory: share(1 / 6), placement };
   await load(placement === "local" ? QUARTER : three, async (model) => {
-    expect(model.plan.engineContext.loan.fromTokens).toBeLessThan(PROMPT.length);
-    const { logits, reads, failovers } = await read(model, PROMPT);
+    expect(model.plan.engineContext.loan.fromTokens).toBeLessThan(length);
+    const { logits, reads, failovers } = await read(model, prompt);
     expect(inChunks.reads).toBeGreaterThan(2);
     expect(reads).toBeLessThanOrEqual(1);
     expect(failovers).toBe(0);
@@ -93,9 +99,9 @@ test("the exact wire keeps to llama.cpp's steps, and a longer step that the user
 });
 
 test.each(["qwen35moe", "gpt-oss"])("%s keeps its state while its working memory changes", async (form) => {
-  const tiny = await generatedModel(form);
+  const tiny = await architectureModel(form);
   const options = { backend: "cpu", wire: "exact", ctx: 1024, chunk: 300, threads: 1, memory: share(0.9) } as const;
-  const bits = (model) => bitsAfterPrompts(model, PROMPT, [20, 610], 2);
+  const bits = (model) => bitsAfterPrompts(model, variedTokens(700, VOCABULARY), [20, 610], 2);
   const facts = await readModel(await readLayout(tiny), options, false);
   const { plan, placement } = planLoad(facts, await gatherFacts(facts.layout, NO_WORKERS, facts.options));
   const engineContext = { ...plan.engineContext, loan: { fromTokens: 32, bytesPerToken: 1000 } };

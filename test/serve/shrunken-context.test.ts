@@ -55,7 +55,7 @@ test("without a stage, what fits is answered and the rest gets a 503 with the ca
 });
 
 test("plan assumes the context that serve chooses", async () => {
-  const long = await generatedModel("olmoe", { contextLength: 131_072 });
+  const long = await generatedModel("olmoe", { context: 131_072 });
   const server = await startServer(long);
   onTestFinished(() => server.stop());
   const planned = JSON.parse((await titan(["plan", long, "--backend", "cpu", "--json"])).stdout);

@@ -118,6 +118,8 @@ async function recover(world, scheduler) {
   await clock.sleep(RECOVERY_MS);
   await ask(world, scheduler, Array(context.contextTokens).fill(1));
   if (world.refusals > refusals) world.fail("the context has not grown back");
+  // Its client may have left in the middle of a step.
+  await clock.sleep(5000);
 }
 
 /** Runs one seed. Resolves to what went wrong, if anything did, and to figures that show what the seed exercised. */

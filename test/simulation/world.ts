@@ -107,7 +107,13 @@ export class World {
       describeDevice: () => ({ backend: "cpu" }),
       deploy: async (_plan, _worker, { stage: range }) => {
         await clock.sleep(this.pick([1, 1, 200]));
-        const stage = range && { first: range.first, end: range.end, storedBlocks: BLOCKS, context };
+        const stage = range && {
+          first: range.first,
+          end: range.end,
+          storedBlocks: BLOCKS,
+          context,
+          fixedBytes: 50_000,
+        };
         return {
           protocol: PROTOCOL,
           engineBuild: ENGINE_BUILD,
