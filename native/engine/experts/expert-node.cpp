@@ -134,7 +134,8 @@ void ExpertNode::repay() {
   try {
     for (int pool = 0; int lent : std::exchange(lentSlots_, {})) {
       const int& slots = schedule_.plan().pools[pool].slots;
-      for (const int wanted = slots + lent; slots < wanted;) schedule_.resize(pool, arena_.addBank(pool, wanted));
+      const int wanted = slots + lent;
+      while (slots < wanted) schedule_.resize(pool, arena_.addBank(pool, wanted));
       pool++;
     }
   } catch (const Error&) {

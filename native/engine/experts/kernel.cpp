@@ -107,7 +107,7 @@ Kernel::Kernel(ggml_backend_dev_t preferred, const std::vector<Layer>& layers, c
   size_t pairBytes = 1, rowBytes = 0;
   for (const Layer& layer : layers) {
     pairBytes = std::max(pairBytes, scratchBytesPerPair(layer));
-    rowBytes = std::max(rowBytes, rowWidth(layer) * sizeof(float));
+    rowBytes = std::max<size_t>(rowBytes, rowWidth(layer) * sizeof(float));
   }
   if (gpuRows) gpuPairs_ = int(std::clamp<size_t>(kGpuScratchBytes / pairBytes, kMaxGraphPairs, kMaxGpuPairs));
   graphs_.reserve(kIndexBytes + std::max((gpuPairs_ + kMaxRepeats) * pairBytes,
