@@ -4,8 +4,8 @@ import { installEngine } from "../install/engine.js";
 
 const HELP = `
 An install does this, unless its scripts are turned off. On Linux, TITAN_GPU names the GPU libraries to add: cuda,
-vulkan or none (default: those that this machine can use). Where llama.cpp does not come prebuilt, as on a Mac, the first
-build compiles it too. TITAN_ENGINE=source does that anywhere.
+vulkan or none (default: those that this machine can use). Where llama.cpp does not come prebuilt, the first build
+compiles it too. TITAN_ENGINE=source does that anywhere.
 
 Examples:
   titan build

@@ -7,10 +7,20 @@ import { buildFromSource } from "./source-build.js";
 import { runTool } from "./tool.js";
 
 /** Fetched, and not optional dependencies: npm would install the arm64 package on x64 too, and each would be there twice. */
-const PACKAGE_HASHES: Record<string, string> = {
-  "linux-x64": "179c4b0c187d1c6f66b560fab52404c1b13a8f08505b7fe8ea015626f9b778ce",
-  "linux-arm64": "a7339494d5d34a16bbf8adf0da40a139b21d3d801b33473ea6e7798037db9503",
+const PACKAGES: Record<string, { name: string; sha256: string }> = {
+  "darwin-arm64": {
+    name: "mac-arm64-metal",
+    sha256: "afd020f904a7dcfd71b04c2e9c876efb253a9590bfe6571057a6b81c2b8749eb",
+  },
+  "linux-x64": { name: "linux-x64", sha256: "179c4b0c187d1c6f66b560fab52404c1b13a8f08505b7fe8ea015626f9b778ce" },
+  "linux-arm64": { name: "linux-arm64", sha256: "a7339494d5d34a16bbf8adf0da40a139b21d3d801b33473ea6e7798037db9503" },
 };
+
+/** The folder of the prebuilt libraries for a machine such as darwin-arm64, if there are some. */
+export function prebuiltLibraries(machine: string): string | undefined {
+  const found = PACKAGES[machine];
+  return found && takeFromPackage({ ...found, name: `@node-llama-cpp/${found.name}`, member: `bins/${found.name}` });
+}
 
 /** llama.cpp's source, from which the prebuilt libraries were made too. */
 export function llamaSource(): string {
@@ -52,9 +62,8 @@ export function llamaLibraries(): string {
     throw new TitanError("unsupported", "Titan has no engine for Windows", { hint: "Use macOS, Linux or WSL." });
   }
   const machine = `${process.platform}-${process.arch}${lacksGlibc() ? "-musl" : ""}`;
-  const sha256 = PACKAGE_HASHES[machine];
-  if (wantsSourceBuild() || !sha256) return buildFromSource(llamaSource(), machine);
-  return takeFromPackage({ name: `@node-llama-cpp/${machine}`, sha256, member: `bins/${machine}` });
+  const prebuilt = wantsSourceBuild() ? undefined : prebuiltLibraries(machine);
+  return prebuilt ?? buildFromSource(llamaSource(), machine);
 }
 
 /** Installs the folder's libraries, and returns those to link. Back ends are loaded at run time instead. */

@@ -5,7 +5,7 @@ import { cached } from "./cache.js";
 import { parallelJobs, runTool, runToolAloud } from "./tool.js";
 
 /** CMake's settings for llama.cpp. Those for a Mac are the ones of llama.cpp's own release. */
-export function sourceBuildSettings(platform: NodeJS.Platform): string[] {
+function sourceBuildSettings(platform: NodeJS.Platform): string[] {
   const forMac = { CMAKE_OSX_DEPLOYMENT_TARGET: "14.0", GGML_METAL: "ON", GGML_METAL_EMBED_LIBRARY: "ON" };
   return Object.entries({
     CMAKE_BUILD_TYPE: "Release",

@@ -8,8 +8,7 @@ import { messageOf } from "../../core/errors.js";
 import { packageRoot } from "../../core/paths.js";
 import { quote, quoteAll } from "../../deploy/ssh/quote.js";
 import { cached } from "../../native/build-tools/cache.js";
-import { llamaSource } from "../../native/build-tools/llama.js";
-import { sourceBuildSettings } from "../../native/build-tools/source-build.js";
+import { llamaSource, prebuiltLibraries } from "../../native/build-tools/llama.js";
 import { parallelJobs, runTool, runToolAloud } from "../../native/build-tools/tool.js";
 import { LLAMA_RELEASE } from "../../native/locations.js";
 
@@ -34,12 +33,12 @@ function writeTool(name, script) {
 }
 
 /** zig's own driver knows neither precompiled headers nor -fsyntax-only, so its clang is run with the flags it gives. */
-function clangFlags(zig, driver, extension) {
-  const source = join(folder, `empty.${extension}`);
+function clangFlags(zig) {
+  const source = join(folder, "empty.cpp");
   // zig prints the command only for a file that it has not cached.
   writeFileSync(source, `// ${Date.now()}\n`);
   const options = { encoding: "utf8", env: { ...process.env, ZIG_VERBOSE_CC: "1" }, timeout: TIMEOUT_MS };
-  const { stderr, error } = spawnSync(zig, [driver, ...TARGET, "-c", source, "-o", `${source}.o`], options);
+  const { stderr, error } = spawnSync(zig, ["c++", ...TARGET, "-c", source, "-o", `${source}.o`], options);
   const flags = / (--no-default-config .*) -c -o /.exec(stderr ?? "")?.[1];
   if (!flags) throw new Error(`zig did not give its flags: ${error?.message ?? stderr}`);
   return flags.replace(/-MD -MV -MF \S+/, "");
@@ -48,12 +47,11 @@ function clangFlags(zig, driver, extension) {
 /** Writes the tools that CMake is to call, and returns its settings for them. */
 function toolchain(zig) {
   mkdirSync(folder, { recursive: true });
-  const compiler = (driver, extension) =>
-    writeTool(
-      `zig-${driver}`,
-      `case " $* " in *" -c "*) exec ${quote(zig)} clang ${clangFlags(zig, driver, extension)} "$@";; esac
-exec ${quoteAll([zig, driver, ...TARGET])} "$@"`,
-    );
+  const compiler = writeTool(
+    "zig-c++",
+    `case " $* " in *" -c "*) exec ${quote(zig)} clang ${clangFlags(zig)} "$@";; esac
+exec ${quoteAll([zig, "c++", ...TARGET])} "$@"`,
+  );
   // CMake asks this for the host's version, and without an answer leaves out the libraries' search path.
   writeTool("sw_vers", "echo 14.0");
   process.env.PATH = `${folder}:${process.env.PATH}`;
@@ -63,9 +61,7 @@ exec ${quoteAll([zig, driver, ...TARGET])} "$@"`,
     CMAKE_OSX_SYSROOT: "",
     CMAKE_BUILD_TYPE: "None",
     CMAKE_TRY_COMPILE_TARGET_TYPE: "STATIC_LIBRARY",
-    CMAKE_C_COMPILER: compiler("cc", "c"),
-    CMAKE_CXX_COMPILER: compiler("c++", "cpp"),
-    CMAKE_C_COMPILER_LAUNCHER: "",
+    CMAKE_CXX_COMPILER: compiler,
     CMAKE_CXX_COMPILER_LAUNCHER: "",
     CMAKE_AR: writeTool("zig-ar", `exec ${quote(zig)} ar "$@"`),
     CMAKE_RANLIB: writeTool("zig-ranlib", `exec ${quote(zig)} ranlib "$@"`),
@@ -73,14 +69,8 @@ exec ${quoteAll([zig, driver, ...TARGET])} "$@"`,
   };
 }
 
-function configure(source, name, settings, first = []) {
-  const flags = Object.entries(settings).map(([key, value]) => `-D${key}=${value}`);
-  runTool("cmake", ["-S", source, "-B", join(folder, name), ...first, ...flags]);
-  return join(folder, name);
-}
-
 function configureTitan(name, tools, libraries) {
-  return configure(join(packageRoot, "native"), name, {
+  const settings = {
     ...tools,
     CMAKE_EXPORT_COMPILE_COMMANDS: "ON",
     CMAKE_JS_INC: require("node-api-headers").include_dir,
@@ -88,7 +78,10 @@ function configureTitan(name, tools, libraries) {
     LLAMA_LIBRARIES: libraries.join(";"),
     NODE_ADDON_API: dirname(require.resolve("node-addon-api")),
     RUNTIME_DIR: join(folder, name),
-  });
+  };
+  const flags = Object.entries(settings).map(([key, value]) => `-D${key}=${value}`);
+  runTool("cmake", ["-S", join(packageRoot, "native"), "-B", join(folder, name), ...flags]);
+  return join(folder, name);
 }
 
 /** Runs the commands of the real build, short of making code, which would take three times as long. */
@@ -120,22 +113,8 @@ async function compile(tools) {
 }
 
 function link(tools) {
-  // Metal and Accelerate need Apple's SDK. Titan links to no back end, so their absence hides no symbol.
-  const withoutSdk = {
-    GGML_METAL: "OFF",
-    GGML_BLAS: "OFF",
-    GGML_ACCELERATE: "OFF",
-    GGML_CPU: "OFF",
-    GGML_CCACHE: "OFF",
-  };
-  const llama = configure(
-    llamaSource(),
-    `llama-${LLAMA_RELEASE}`,
-    { ...tools, ...withoutSdk },
-    sourceBuildSettings("darwin"),
-  );
-  runToolAloud("cmake", ["--build", llama, "--parallel", parallelJobs(), "--target", "llama-common"]);
-  const libraries = readdirSync(join(llama, "bin")).map((name) => join(llama, "bin", name));
+  const prebuilt = prebuiltLibraries("darwin-arm64");
+  const libraries = readdirSync(prebuilt).flatMap((name) => (name.endsWith(".dylib") ? join(prebuilt, name) : []));
   const titan = configureTitan("link", tools, libraries);
   runToolAloud("cmake", ["--build", titan, "--parallel", parallelJobs()]);
 
