@@ -8,8 +8,10 @@ import { terminalOptions } from "./model-argument.js";
 import { printable } from "./output.js";
 
 function announce({ plan: { layout, device, admission }, topology: { placement } }: LoadedModel): void {
-  const memory = placement ? `with room for ${formatBytes(admission.expertBytes)} of experts` : "plain llama.cpp";
-  log.info(printable(`${layout.name} on ${device.backend} (${device.description}), ${memory}`));
+  // A dense model has no experts, and a coordinator may leave all of them to its stages.
+  const room = admission.expertBytes > 0 ? `, with room for ${formatBytes(admission.expertBytes)} of experts` : "";
+  const how = placement ? room : ", plain llama.cpp";
+  log.info(printable(`${layout.name} on ${device.backend} (${device.description})${how}`));
   if (placement && placement.nodes.length > 1) log.info(printable(`${placement.kind}: ${placement.reason}`));
 }
 

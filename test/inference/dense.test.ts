@@ -46,6 +46,11 @@ test("one that the nodes cannot hold together is refused with the figures", asyn
   });
 });
 
+test("`run` announces no room for experts", async () => {
+  const { code, stderr } = await titan(["run", path, "-p", "Hi", "-n", 2, "--backend", "cpu", "--threads", 1]);
+  expect([code, stderr]).toEqual([0, expect.stringMatching(/ on cpu \(.*\)$/m)]);
+});
+
 test.each([
   [["run", "-p", "Hi", "--placement", "striped", "--local-workers", 1], "--placement striped"],
   [["run", "-p", "Hi", "--capacity", 4], "--capacity"],
