@@ -1,16 +1,17 @@
 import { log } from "../core/log.js";
 import { formatBytes } from "../core/units.js";
 import type { ExpertCache } from "./expert-cache.js";
-import { headroomBytes, type SystemMemory, systemMemory } from "./memory.js";
+import { headroomBytes, occupiedBytes, type SystemMemory, systemMemory } from "./memory.js";
 
 const CHECK_EVERY_MS = 2000;
 
 /** Once other programs have taken half of the headroom, gives back enough of the cache to restore all of it. */
 export async function relievePressure(cache: ExpertCache, memory: SystemMemory, headroom: number): Promise<void> {
   if (memory.availableBytes >= headroom / 2) return;
-  const { arenaBytes, counters } = cache.cacheStatus();
-  // Slots that were never filled take no memory yet, so freeing those alone would bring no relief.
-  await cache.shrink(Math.max(0, counters.residentBytes - (headroom - memory.availableBytes)));
+  const status = cache.cacheStatus();
+  const { arenaBytes } = status;
+  // Freeing only slots that take no memory yet would bring no relief.
+  await cache.shrink(Math.max(0, occupiedBytes(status) - (headroom - memory.availableBytes)));
   const left = cache.cacheStatus().arenaBytes;
   if (left === arenaBytes) return;
   const sizes = `from ${formatBytes(arenaBytes)} to ${formatBytes(left)}`;

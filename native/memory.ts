@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { freemem, totalmem } from "node:os";
 import { GiB, MiB } from "../core/units.js";
 import type { Device } from "./addon.js";
+import type { CacheStatus } from "./expert-cache.js";
 import { availableBytesOnMacos } from "./memory-macos.js";
 
 export interface SystemMemory {
@@ -35,6 +36,11 @@ export function systemMemory(): SystemMemory {
  */
 export function headroomBytes({ totalBytes, availableBytes }: SystemMemory): number {
   return Math.min(Math.max(GiB, totalBytes / 10), 4 * GiB, availableBytes / 2);
+}
+
+/** What a slot cache takes now. The CPU's slots take memory as they are filled, and a GPU's as they are made. */
+export function occupiedBytes({ backend, arenaBytes, counters }: CacheStatus): number {
+  return backend === "cpu" ? counters.residentBytes : arenaBytes;
 }
 
 /** What a GPU needs beside the weights, for its graphs. */

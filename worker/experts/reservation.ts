@@ -3,6 +3,7 @@ import { asExpertHash } from "../../core/ids.js";
 import { log } from "../../core/log.js";
 import { formatBytes } from "../../core/units.js";
 import { type Counters, countersThen, makeCounters } from "../../native/expert-cache.js";
+import { occupiedBytes } from "../../native/memory.js";
 import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.js";
 import { type LoadedShare, loadShare } from "./loaded-share.js";
 import type { ServiceContext } from "./service-context.js";
@@ -65,6 +66,12 @@ export class Reservation {
 
   get takenBytes(): number {
     return this.#loaded?.share.cacheStatus().arenaBytes ?? 0;
+  }
+
+  /** The part of `takenBytes` that the system no longer counts as free. */
+  get occupiedBytes(): number {
+    if (!this.#loaded || this.open.stage) return this.takenBytes;
+    return occupiedBytes(this.#loaded.share.cacheStatus());
   }
 
   /** Totals since the reservation was made, given the share's own if they are at hand. */

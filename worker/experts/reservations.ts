@@ -54,7 +54,7 @@ export class Reservations {
       others.reduce((sum, reservation) => sum + bytes(reservation), 0);
     const budget = memoryBudgetBytes(
       this.#context,
-      total((reservation) => (reservation.open.stage ? reservation.takenBytes : reservation.counters().residentBytes)),
+      total((reservation) => reservation.occupiedBytes),
     );
     const leftBytes =
       others.length < MAX_RESERVATIONS ? Math.max(0, budget - total((reservation) => reservation.claimBytes)) : 0;
