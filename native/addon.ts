@@ -21,11 +21,18 @@ export interface Device {
   /** As the GPU's driver reports them. For the CPU they say nothing about what is free. */
   freeBytes: number;
   totalBytes: number;
+  /** Why `auto` gave the CPU, if there is a GPU. */
+  gpuFailure?: string;
 }
 
 /** The native module. Its errors carry a `code` of core/errors.ts. */
 export interface Addon extends Simulator {
   initialize(libraryDir: string, verbose: boolean): void;
+  /** With Metal the engine ends the process itself, before a destructor of ggml's can abort. It needs the status. */
+  setExitStatus(status: number): void;
+  /** Only macOS's build has it. */
+  availableBytesOnMacos(): number;
+  /** The first call for anything but the CPU starts the GPUs, which may take seconds. */
   describeDevice(backend: BackendChoice): Device;
   /** Bytes of weights a second with one row for each expert, and bytes times rows with many. Takes half a second. */
   measureCompute(
@@ -50,6 +57,16 @@ export interface Addon extends Simulator {
 
 let loaded: Addon | undefined;
 
+function warnOfGpuFailure(describe: Addon["describeDevice"]): Addon["describeDevice"] {
+  let warned = false;
+  return (backend) => {
+    const device = describe(backend);
+    if (device.gpuFailure && !warned) log.warn(`computing on the CPU, because ${device.gpuFailure}`);
+    warned ||= device.gpuFailure !== undefined;
+    return device;
+  };
+}
+
 /** Loads the native module on first use. */
 export function addon(): Addon {
   if (loaded) return loaded;
@@ -64,5 +81,7 @@ export function addon(): Addon {
     });
   }
   loaded.initialize(runtimeDir, log.isLevelEnabled("trace"));
+  loaded.describeDevice = warnOfGpuFailure(loaded.describeDevice);
+  process.on("exit", (code) => addon().setExitStatus(Number(process.exitCode ?? code)));
   return loaded;
 }

@@ -1,9 +1,8 @@
 import { readFileSync } from "node:fs";
 import { freemem, totalmem } from "node:os";
 import { GiB, MiB } from "../core/units.js";
-import type { Device } from "./addon.js";
+import { addon, type Device } from "./addon.js";
 import type { CacheStatus } from "./expert-cache.js";
-import { availableBytesOnMacos } from "./memory-macos.js";
 
 export interface SystemMemory {
   totalBytes: number;
@@ -24,7 +23,7 @@ function cgroupRoomBytes(limitBytes: number): number {
 }
 
 export function systemMemory(): SystemMemory {
-  if (process.platform === "darwin") return { totalBytes: totalmem(), availableBytes: availableBytesOnMacos() };
+  if (process.platform === "darwin") return { totalBytes: totalmem(), availableBytes: addon().availableBytesOnMacos() };
   const totalBytes = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
   const roomBytes = totalBytes < totalmem() ? cgroupRoomBytes(totalBytes) : totalBytes;
   return { totalBytes, availableBytes: Math.max(0, Math.min(freemem(), roomBytes)) };

@@ -22,7 +22,7 @@ export function diskFinding(path: string, freeBytes: number, fix: string): Findi
 export function backendFinding(backend: string, device: string, gpuPresent: boolean): Finding {
   if (backend !== "cpu" || !gpuPresent) return ok("back end", `${backend} (${device})`);
   const fix =
-    "Leave `backend` out of the cluster file. On Linux, build with TITAN_GPU=cuda,vulkan, then run `titan up`.";
+    "Leave `backend` out of the cluster file. On a Mac, `titan logs` says why Metal did not start. On Linux, build with TITAN_GPU=cuda,vulkan, then run `titan up`.";
   return warn("back end", "it computes on the CPU, though the machine has a GPU", fix);
 }
 

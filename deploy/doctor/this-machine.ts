@@ -10,10 +10,11 @@ import { MACHINE_QUERIES, machineFacts, parseAnswers, querying } from "../host/f
 import type { WorkerStatus } from "../status.js";
 import { backendFinding, diskFinding, hasGpu, systemFinding } from "./checks.js";
 import { macFindings, macQueries } from "./checks-macos.js";
-import { attempt, type Finding, fail, type NodeReport, ok } from "./finding.js";
+import { attempt, type Finding, fail, type NodeReport, ok, warn } from "./finding.js";
 
 export const THIS_MACHINE = "this machine";
 const LOCAL_TIMEOUT_MS = 30_000;
+const NO_METAL_FIX = "Log in at that Mac's screen or restart it, and update macOS if that does not help.";
 
 function keysFinding(): Finding {
   const keys = readKeyFile("coordinator");
@@ -36,7 +37,8 @@ export async function checkThisMachine(statuses: WorkerStatus[]): Promise<NodeRe
     systemFinding(machine),
     ok("versions", `Titan ${titanVersion}, Node ${process.versions.node}`),
     attempt("back end", () => {
-      const { backend, description, totalBytes } = addon().describeDevice("auto");
+      const { backend, description, totalBytes, gpuFailure } = addon().describeDevice("auto");
+      if (gpuFailure) return warn("back end", `it computes on the CPU, because ${gpuFailure}`, NO_METAL_FIX);
       if (backend !== "cpu") gpuLimitBytes = totalBytes;
       return backendFinding(backend, description, hasGpu(machine));
     }),

@@ -1,6 +1,8 @@
 #include "backend/devices.h"
 
 #include "backend/ggml-log.h"
+#include "backend/metal.h"
+#include "base/memory-macos.h"
 #include "bindings.h"
 #include "cache.h"
 #include "calls.h"
@@ -27,6 +29,8 @@ Napi::Value describeDevice(const Napi::CallbackInfo& info) {
   result["hasOwnMemory"] = props.type == GGML_BACKEND_DEVICE_TYPE_GPU && backendOf(device) != "metal";
   result["freeBytes"] = double(props.memory_free);
   result["totalBytes"] = double(props.memory_total);
+  if (isCpu(device) && info[0].ToString().Utf8Value() == "auto" && !gpuFailure().empty())
+    result["gpuFailure"] = gpuFailure();
   return result;
 }
 
@@ -53,6 +57,15 @@ void bindDevices(Napi::Object exports) {
   exportFunction(exports, "computeCores", [](const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), common_cpu_get_num_math());
   });
+  exportFunction(exports, "setExitStatus", [](const Napi::CallbackInfo& info) {
+    setExitStatus(info[0].ToNumber().Int32Value());
+    return info.Env().Undefined();
+  });
+#ifdef __APPLE__
+  exportFunction(exports, "availableBytesOnMacos", [](const Napi::CallbackInfo& info) {
+    return Napi::Number::New(info.Env(), double(availableBytesOnMacos()));
+  });
+#endif
 }
 
 }  // namespace titan::addon

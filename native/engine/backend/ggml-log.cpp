@@ -26,6 +26,8 @@ void captureGgmlLog(bool verbose) {
       nullptr);
 }
 
+bool hasGgmlErrors() { return !errors.empty(); }
+
 std::string takeGgmlErrors() {
   std::string text = std::exchange(errors, {});
   while (!text.empty() && text.back() == '\n') text.pop_back();

@@ -11,4 +11,7 @@ void captureGgmlLog(bool verbose);
 /// Metal reports a failed command buffer in no other way.
 std::string takeGgmlErrors();
 
+/// Whether any wait to be taken. What a GPU gave back since then may be garbage.
+bool hasGgmlErrors();
+
 }  // namespace titan

@@ -9,7 +9,7 @@
 
 namespace titan {
 
-/// Metal's `mul_mat_id` needs small slot tensors, since its grid grows with rows x slots.
+/// Metal's `mul_mat_id` gives each slot a thread of one threadgroup, and aborts if the GPU allows fewer.
 /// The limit holds on every back end, so that tests on Linux run the same paths.
 constexpr int kMaxBankSlots = 256;
 

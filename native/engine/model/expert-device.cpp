@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "backend/devices.h"
+#include "backend/ggml-log.h"
 #include "model/absent-buffer.h"
 #include "model/block-graph.h"
 
@@ -134,7 +135,8 @@ const Program& ExpertDevice::programOf(int layer) const {
 ggml_status ExpertDevice::compute(ggml_cgraph* split) {
   const Tensor* first;
   ExpertDevice* self = ownerOf(split, &first);
-  if (!self) return GGML_STATUS_FAILED;
+  // After a failure of the GPU, the ids of the experts are garbage.
+  if (!self || hasGgmlErrors()) return GGML_STATUS_FAILED;
   try {
     self->programOf(first->layer);
     BlockGraph graph = findBlock(split);

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "backend/ggml-log.h"
+#include "backend/metal.h"
 #include "backend/tiled-products.h"
 #include "base/clock.h"
 #include "llama-context.h"
+#include "model/scrub-cache.h"
 
 namespace titan {
 namespace {
@@ -163,6 +165,7 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
     decode({int32_t(tokens.size()), tokens.data(), nullptr, positions.data(), ones.data(), sequences.data(),
             wanted.data()});
   } catch (...) {
+    if (takeMetalFailure()) scrubCache(context_.get(), model_.device());
     // Only the caller knows which checkpoint to go back to, and forgetting all would leave none of use.
     if (limits_.checkpoints > 0) throw;
     for (const StepEntry& entry : entries) kvCache_.rollback(entry.sequence, entry.position);

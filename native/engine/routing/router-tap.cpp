@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "backend/ggml-log.h"
 #include "ggml-backend.h"
 
 namespace titan {
@@ -25,7 +26,7 @@ bool RouterTap::callback(ggml_tensor* node, bool asking, void* tap) {
   bool ranks = node->op == GGML_OP_ARGSORT && std::string_view(node->name).starts_with(kRankingName);
   int layer = ranks ? std::atoi(node->name + kRankingName.size()) : -1;
   if (asking) return ranks && ggml_nelements(node) > 0 && self.wants && self.wants(layer);
-  self.look(node, layer);
+  if (!hasGgmlErrors()) self.look(node, layer);
   return true;  // false would skip the rest of the graph without a word
 }
 
