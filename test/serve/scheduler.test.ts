@@ -69,7 +69,7 @@ function overlapping(own, most) {
     for (const { sequence } of entries) busy.delete(sequence);
     return result;
   };
-  return { ...own, usage: () => own.usage(), maxStepsInFlight: most, step, seen };
+  return { ...own, contextTokens: own.contextTokens, usage: () => own.usage(), maxStepsInFlight: most, step, seen };
 }
 
 describe("batching", () => {
