@@ -40,7 +40,7 @@ export function addEngineFlags(command: Command): Command {
     .hook("preAction", warnOfLoss)
     .option(
       "--speculate <mode>",
-      "guess tokens and verify several in a step: off, ngram, auto (ngram where it can run) or a draft model's GGUF " +
+      "guess tokens and verify several in a step: off, ngram, mtp, auto (the most that can run) or a draft's GGUF " +
         "file. It is off under --wire exact (default: auto in run, chat and serve, unless --seed is given; else off)",
       ENGINE.speculate,
     )

@@ -61,9 +61,11 @@ function parsePredictor(text: string): LoadOptions["predictor"] {
 }
 
 function parseSpeculate(text: string): LoadOptions["speculate"] {
-  const mode = (["off", "ngram", "auto"] as const).find((known) => known === text.trim().toLowerCase());
+  const mode = (["off", "ngram", "mtp", "auto"] as const).find((known) => known === text.trim().toLowerCase());
   if (mode || /\.gguf$/i.test(text) || existsSync(expandHome(text))) return mode ?? { file: text };
-  throw new InvalidArgumentError("Choose off, ngram or auto, or name a draft model's GGUF file on this machine.");
+  throw new InvalidArgumentError(
+    "Choose off, ngram, mtp or auto, or name a draft model's or head's GGUF file on this machine.",
+  );
 }
 
 function parsePromptCache(text: string): number {

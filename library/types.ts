@@ -47,7 +47,7 @@ export type EngineOptions = Optional<{
   /** Above 0, it changes the answers. */
   routeBias: number;
   routeKeep: number;
-  speculate: OrPath<"auto" | "ngram" | "off">;
+  speculate: OrPath<"auto" | "ngram" | "mtp" | "off">;
   stock: boolean;
 }>;
 

@@ -65,6 +65,8 @@ export interface ModelLayout {
   composesAccents?: boolean;
   /** A table of n-gram or per-layer embeddings. It stays on the disk, and is read by the row. */
   tableBytes?: number;
+  /** The MTP layers after the last block, if there are any. They count in no other figure. */
+  draftBytes?: number;
   /** Everything but the routed experts and that table. */
   denseBytes: number;
   /** Parts of `denseBytes`: tables in which a token looks up one row, and the matrix that makes the logits. */

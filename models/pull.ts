@@ -4,8 +4,12 @@ import { formatBytes } from "../core/units.js";
 import { type CatalogEntry, recordModel } from "./catalog.js";
 import { conversionNeed, convertedFile, convertOnce } from "./converted.js";
 import { checkDiskSpace } from "./disk-space.js";
+import { isDraftHead } from "./draft-heads.js";
+import { readHeader } from "./gguf/reader.js";
 import { saveRef, snapshotPath } from "./hub/cache.js";
 import { downloadFile, missingBytes } from "./hub/download.js";
+import { draftHeadFor } from "./hub/gguf-variants.js";
+import type { HubFile } from "./hub/listing.js";
 import { formatHubName, type HubName } from "./hub/name.js";
 import { findRemoteModel, type RemoteModel, remoteSource } from "./hub/remote-model.js";
 import { hubCacheDir } from "./hub/settings.js";
@@ -50,22 +54,32 @@ async function downloadWeights({ listing, weights }: RemoteModel, { onProgress, 
   report(totalBytes);
 }
 
+/** The head that is published with a GGUF, if its header shows it to be one. The model runs without it too. */
+async function draftHeadOf({ listing, weights }: RemoteModel, { signal }: PullOptions): Promise<HubFile[]> {
+  const head = draftHeadFor(weights[0]?.path ?? "", listing.files);
+  const header = head && (await readHeader(remoteSource(listing, head, signal)).catch(() => undefined));
+  return head && header && isDraftHead(header) ? [head] : [];
+}
+
 /** Brings the newest commit of a revision to this machine, and converts it if it is not a GGUF. */
 export async function pullModel(name: HubName, options: PullOptions = {}): Promise<CatalogEntry> {
   const model = await findRemoteModel(name, options.signal);
   const { listing, origin, weights, plan, type, isDefault } = model;
   // Refuses a damaged GGUF from its header.
-  if (!plan) await layoutFromParts(weights.map((file) => remoteSource(listing, file, options.signal)));
+  const layout = plan
+    ? undefined
+    : await layoutFromParts(weights.map((file) => remoteSource(listing, file, options.signal)));
+  const wanted = layout && !layout.draftBytes ? [...weights, ...(await draftHeadOf(model, options))] : weights;
   const converted = plan && convertedFile(plan, origin, listing.commit);
   const needs = converted ? [await conversionNeed(converted)] : [];
 
   if (needs[0]?.bytes !== 0) {
     let bytes = 0;
-    for (const file of weights) bytes += await missingBytes(listing, file);
+    for (const file of wanted) bytes += await missingBytes(listing, file);
     if (plan) warnOfGrowth(plan);
     await checkDiskSpace([{ folder: hubCacheDir(), bytes, remedy: "set HF_HOME" }, ...needs]);
     await approve(formatHubName(name), bytes, needs[0]?.bytes ?? 0, options);
-    await downloadWeights(model, bytes > 0 ? options : { signal: options.signal });
+    await downloadWeights({ ...model, weights: wanted }, bytes > 0 ? options : { signal: options.signal });
     await saveRef(name, listing.commit);
     if (converted) await convertOnce(plan, converted, options);
   }

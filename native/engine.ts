@@ -37,6 +37,8 @@ export interface ModelOptions {
   repack: boolean;
   /** The layers whose experts llama.cpp is not to hold. */
   shardedLayers: ShardedLayer[];
+  /** Also loads the MTP layers, for `draft`. A probe then predicts their cache and activations, not the model's. */
+  draftLayers?: boolean | undefined;
 }
 
 /** What the KV cache keeps its keys and values in. */
@@ -61,6 +63,12 @@ export interface ContextOptions {
   threads: number;
   /** The slots for checkpoints. */
   checkpoints?: number | undefined;
+  /** How many of a step's tokens a recurrent state can take back, where llama.cpp can do that. */
+  snapshots?: number | undefined;
+  /** Every token's last hidden row is computed, as a draft head needs. All stages must agree on it. */
+  keepsRows?: boolean | undefined;
+  /** The blocks whose input rows a draft head reads. Stages pass them on to the last. */
+  keptInputs?: number[];
 }
 
 export interface EngineOptions extends ModelOptions {
@@ -69,6 +77,8 @@ export interface EngineOptions extends ModelOptions {
   stage?: StageRange | undefined;
   /** With this, the model comes from a worker's store, and `paths` are only its routers' records. */
   stored?: StoredModel;
+  /** A file with a draft head, for a model that has none of its own. */
+  draftFile?: ModelOptions | undefined;
   /** Lets idle CPU threads poll, which is quicker only with the cores to themselves. */
   spin: boolean;
   cache: CacheOptions;
@@ -148,6 +158,8 @@ export interface Engine extends Vocabulary, KvCache, ExpertCache, RoutingMethods
   load(options: EngineOptions): Promise<void>;
   /** If it fails, its sequences are rolled back. With checkpoints, the caller must do that. */
   step(entries: StepEntry[], wantLogits: boolean, stage?: StageInput): Promise<StepResult>;
+  /** The draft head's guesses at what follows `last`, which is each sequence's token at `position`. */
+  draft(orders: { sequence: number; position: number; last: number; depth: number }[]): Promise<number[][]>;
   setSampler(sequence: number, sampling: Sampling, history: number[]): Promise<void>;
   /** Fails the load or the step that is under way. */
   cancel(): void;

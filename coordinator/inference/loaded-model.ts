@@ -12,6 +12,7 @@ import { heldByWorkers } from "./nodes.js";
 import { isAutoBudget } from "./options.js";
 import { PromptCache } from "./reuse/prompt-cache.js";
 import { CacheLost, type Executor, Sequences, type StepOptions } from "./sequences.js";
+import { draftHead, headOptions } from "./speculation/draft-head.js";
 import { DraftModel } from "./speculation/draft-model.js";
 import { NGRAM_DRAFTER } from "./speculation/drafter.js";
 import { Speculator } from "./speculation/speculator.js";
@@ -61,7 +62,7 @@ export class LoadedModel {
     const own = { first: stages?.own.first ?? 0, end: layout.blockCount + 1 };
     const store = openSegmentStore(plan, environment, engine, own);
     const executor = stages ? new Pipeline(this, stages, this.#meter, store) : this.#localExecutor(store);
-    this.sequences = new Sequences(executor, context.sequences, plan.reuse);
+    this.sequences = new Sequences(executor, context.sequences, plan.reuse, plan.speculation?.redoes);
     this.promptCache =
       store && new PromptCache(this.sequences, store, plan.reuse, layout.kvBytesPerToken, environment.clock);
     this.maxStepsInFlight = stages ? topology.stages.length + Number(stages.own.end > stages.own.first) : 1;
@@ -122,7 +123,8 @@ export class LoadedModel {
     // Stages need nothing of this engine, so they load while it does. Sharded experts need its layers' maths.
     const joining = stages && join();
     const options = engineOptions(this.plan, shardedLayers, this.topology.nodes.get(COORDINATOR)?.arenaBytes ?? 0);
-    await this.engine.load({ ...options, nodeCount: this.topology.nodes.size, stage: stages?.own });
+    const head = headOptions(this.plan.speculation);
+    await this.engine.load({ ...options, ...head, nodeCount: this.topology.nodes.size, stage: stages?.own });
     if (this.sharded) await this.#startCache();
     if (!this.#closed) await this.#startSpeculator();
     if (!this.#closed) await (joining ?? join());
@@ -141,11 +143,13 @@ export class LoadedModel {
   async #startSpeculator(): Promise<void> {
     const { speculation, engineContext } = this.plan;
     if (!speculation) return;
-    const draftModel = speculation.draft && new DraftModel(speculation.draft, this.engine.vocabularySize());
+    const { draft, maxDepth } = speculation;
+    const draftModel = draft?.kind === "model" ? new DraftModel(draft, this.engine.vocabularySize()) : undefined;
     this.speculator = new Speculator(
-      draftModel ?? NGRAM_DRAFTER,
+      draftModel ?? (draft && draft.kind !== "model" ? [NGRAM_DRAFTER, draftHead(this.engine, draft)] : NGRAM_DRAFTER),
       engineContext.maxOutputs - engineContext.sequences,
       speculation.overlaps ? this.topology.stages.length + 1 : 1,
+      maxDepth,
     );
     await draftModel?.load();
   }

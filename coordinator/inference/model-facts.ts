@@ -15,8 +15,7 @@ import { MAX_STEP_TOKENS, STEP_GRAIN } from "../placement/long-steps.js";
 import { withProbe } from "./model-file.js";
 import { type LoadOptions, mayBorrow } from "./options.js";
 import { planReuse, type ReusePlan } from "./reuse/plan.js";
-import { MAX_DRAFTED } from "./speculation/depth.js";
-import { planSpeculation, type SpeculationPlan } from "./speculation/plan.js";
+import { planSpeculation, type SpeculationPlan, withDrafts } from "./speculation/plan.js";
 import { stageCuts } from "./stages/cuts.js";
 
 /** Looks at the vocabulary before anything is planned, to size the context for a prompt. */
@@ -56,11 +55,6 @@ function contextOf(layout: ModelLayout, options: LoadOptions, chunk: number): Co
   return { contextTokens: ctx, cacheType, chunkTokens, maxOutputs, sequences, threads };
 }
 
-function withDrafts(context: ContextOptions): ContextOptions {
-  const { maxOutputs, sequences, chunkTokens } = context;
-  return { ...context, maxOutputs: Math.max(maxOutputs, Math.min(sequences + MAX_DRAFTED, chunkTokens)) };
-}
-
 /** Checkpoints lie with their layers, as the KV cache does, and count as part of it. */
 function withCheckpoints(use: MemoryUse, { slots, checkpointBytes }: ReusePlan): MemoryUse {
   return { ...use, kvBytes: use.kvBytes + slots * checkpointBytes };
@@ -92,7 +86,7 @@ async function readChunks(
   const chunks: ModelFacts["chunks"] = new Map();
   for (const size of sizes) {
     const context = { ...contextOf(layout, options, size), checkpoints: reuse.slots };
-    const engineContext = speculation ? withDrafts(context) : context;
+    const engineContext = withDrafts(context, speculation);
     const alike = [...chunks.values()].find((other) => other.context.chunkTokens === context.chunkTokens);
     const use =
       alike?.use ??
@@ -112,7 +106,7 @@ async function readLongest(
   const context = contextOf(layout, options, Math.min(MAX_STEP_TOKENS, wanted));
   if (!largest || !mayBorrow(options) || isDense(layout) || largest.use.kvBytes > 2 * freeBytes) return undefined;
   if (context.chunkTokens <= largest.context.chunkTokens) return undefined;
-  const engineContext = speculation ? withDrafts(context) : context;
+  const engineContext = withDrafts(context, speculation);
   const use = await probe.predictMemory(engineContext).catch((error: unknown) => void log.debug({ err: error }));
   return use && { context, engineContext, use };
 }
@@ -140,7 +134,7 @@ export function readModel(
     const routing = await readRouting(layout, options);
     const device = addon().describeDevice(options.backend ?? "auto");
     const freeBytes = machineBytes(device);
-    const speculation = await planSpeculation(options, probe, contextOf(layout, options, USUAL_CHUNK));
+    const speculation = await planSpeculation(layout, options, probe, contextOf(layout, options, USUAL_CHUNK));
     const reuse = await planReuse(layout, options, probe);
     const chunks = await readChunks({ layout, options, speculation, reuse, freeBytes }, probe);
     const longest = await readLongest({ layout, options, speculation, chunks, freeBytes }, probe);

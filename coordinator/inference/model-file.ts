@@ -51,11 +51,12 @@ export async function withProbe<Result>(
   layout: ModelLayout,
   options: LoadOptions,
   use: (probe: Probe) => Promise<Result>,
+  more: Pick<ModelOptions, "draftLayers"> = {},
 ): Promise<Result> {
   const absent = layout.layers.map((layer) => shardedLayer(layer, []));
   let probe: Probe | undefined;
   try {
-    probe = await addon().loadProbe(modelOptions(layout, options, absent));
+    probe = await addon().loadProbe({ ...modelOptions(layout, options, absent), ...more });
     return await use(normalizing(layout, probe));
   } catch (error) {
     throw toTitanError(error);

@@ -37,10 +37,10 @@ export interface LoadOptions extends PlaceOptions {
   /** Above 0, the engine records routing for `takeRouting`, with this many of lookahead's guesses. */
   recordedGuesses?: number | undefined;
   /**
-   * Where guesses at the next tokens come from: the text so far, or a draft model's GGUF. Absent, it is `off`.
-   * `auto`, the default of `run`, `chat` and `serve`, is `ngram` wherever that can run, but not under `stock`.
+   * Where guesses at the next tokens come from: the text so far, the model's MTP layer too, or a GGUF. Absent, it is `off`.
+   * `auto`, the default of `run`, `chat` and `serve`, is the most that can run, but not under `stock`.
    */
-  speculate?: "off" | "auto" | "ngram" | { file: string } | undefined;
+  speculate?: "off" | "auto" | "ngram" | "mtp" | { file: string } | undefined;
 
   /** Later prompts will repeat earlier ones, so a model that cannot be cut at any token keeps checkpoints. */
   conversations?: boolean | undefined;

@@ -5,6 +5,7 @@ import type { SequenceChange } from "../../native/kv-cache.js";
 import type { Segment, SegmentCall } from "../../native/segment-store.js";
 import { Checkpoints } from "./reuse/checkpoints.js";
 import type { ReusePlan } from "./reuse/plan.js";
+import { stepAndRedo } from "./speculation/redo.js";
 
 /** A chat's next turn repeats the last prompt but for, at most, the tokens that opened the answer. */
 const OPENING_TOKENS = 8;
@@ -87,13 +88,16 @@ export class Sequences {
   readonly checkpoints: Checkpoints;
   readonly #executor: Executor;
   readonly #cuts: ReusePlan["cuts"];
+  readonly #redoSlot: number;
   #cellsInFlight = 0;
   #nextCell = 0;
   #releases = 0;
   #resetsWithoutStep = 0;
   #gaveOutputs = false;
 
-  constructor(executor: Executor, count: number, { cuts, slots }: ReusePlan) {
+  /** With `redoes`, wrong guesses are undone from checkpoints, for which each sequence has a slot after the plan's. */
+  constructor(executor: Executor, count: number, { cuts, slots }: ReusePlan, redoes = false) {
+    this.#redoSlot = redoes ? slots + 1 : 0;
     this.checkpoints = new Checkpoints(slots);
     this.#executor = executor;
     this.#cuts = cuts;
@@ -147,19 +151,26 @@ export class Sequences {
     this.#cellsInFlight += cells;
     for (const sequence of stepped) sequence.stepping++;
     try {
-      const result = await this.#executor.step(entries, options);
-      for (const [at, entry] of entries.entries()) this.#append(entry, result.accepted[at]?.length ?? 0);
+      const result: StepResult & { sound?: boolean } = await (this.#redoSlot && entries.some(({ drafted }) => drafted)
+        ? stepAndRedo(this.#executor, this.#redoSlot, entries, options)
+        : this.#executor.step(entries, options));
+      if (result.sound === false) await this.#undo(stepped);
+      else for (const [at, entry] of entries.entries()) this.#append(entry, result.accepted[at]?.length ?? 0);
       this.#resetsWithoutStep = 0;
       return result;
     } catch (error) {
-      const hurtsOthers = this.#cuts === "checkpoint" && this.#executor.mixesSequences && entries.length > 1;
-      const hurt = hurtsOthers ? this.all : stepped;
-      await Promise.allSettled(hurt.map((one) => this.#change(one, one, this.#soundLength(one, one.tokens.length))));
+      await this.#undo(stepped);
       throw error;
     } finally {
       this.#cellsInFlight -= cells;
       for (const sequence of stepped) sequence.stepping--;
     }
+  }
+
+  async #undo(stepped: Sequence[]): Promise<void> {
+    const hurtsOthers = this.#cuts === "checkpoint" && this.#executor.mixesSequences && stepped.length > 1;
+    const hurt = hurtsOthers ? this.all : stepped;
+    await Promise.allSettled(hurt.map((one) => this.#change(one, one, this.#soundLength(one, one.tokens.length))));
   }
 
   /** Leaves at most `length` tokens, and says how many. Some models can only go back to a checkpoint. */

@@ -35,7 +35,7 @@ export interface RunRecord {
   /** Whether a route bias changed the model's choice of experts. */
   lossy: boolean;
   route_bias: number;
-  speculate: "off" | "ngram" | "model";
+  speculate: "off" | "ngram" | "mtp" | "model";
   /** The tokens that speculation guessed, and those of them that were right. */
   drafted_tokens: number;
   accepted_tokens: number;
@@ -83,7 +83,7 @@ export async function runRecord(model: LoadedModel, generation: Generation): Pro
     placement: model.topology.placement?.kind ?? "stock",
     wire: options.wire ?? "fast",
     ...lossMarks(options),
-    speculate: speculation ? (speculation.draft ? "model" : "ngram") : "off",
+    speculate: speculation ? (speculation.draft?.kind ?? "ngram") : "off",
     drafted_tokens: decode.drafted,
     accepted_tokens: decode.accepted,
     admission: snakeCased(admission),

@@ -55,6 +55,30 @@ export const mamba = ({ width }: Shape): Piece => ({
   ssm_out: [width, width],
 });
 
+/** Qwen3.5's recurrent layer. It has twice as many heads for values as for keys, each of half an attention head. */
+export function deltaNet({ width, heads, headLength }: Shape): Piece {
+  const [values, valueHeads] = [heads * headLength, 2 * heads];
+  return {
+    attn_norm: [width],
+    attn_qkv: [width, 2 * values],
+    attn_gate: [width, values],
+    ssm_conv1d: [MAMBA.kernel, 2 * values],
+    "ssm_dt.bias": [valueHeads],
+    ssm_a: [valueHeads],
+    ssm_alpha: [width, valueHeads],
+    ssm_beta: [width, valueHeads],
+    ssm_norm: [headLength / 2],
+    ssm_out: [values, width],
+  };
+}
+
+/** The queries' matrix also gives a gate for each head's output. */
+export const gatedAttention = (s: Shape): Piece => ({
+  ...attention(s),
+  ...headNorms(s),
+  attn_q: [s.width, 2 * s.heads * s.headLength],
+});
+
 export function feedForward({ width, hidden }: Shape, suffix = "", matrices: Matrix[] = ["gate", "up", "down"]): Piece {
   const shapes = { gate: [width, hidden], up: [width, hidden], gate_up: [width, 2 * hidden], down: [hidden, width] };
   return Object.fromEntries(matrices.map((matrix) => [`ffn_${matrix}${suffix}`, shapes[matrix]]));

@@ -1,7 +1,9 @@
 import { meta } from "../gguf/metadata.js";
 import {
   attention,
+  deltaNet,
   feedForward,
+  gatedAttention,
   headNorms,
   LATENT,
   latentAttention,
@@ -30,6 +32,8 @@ export interface FormRecipe {
 }
 
 const SIGMOID = 2;
+/** In Qwen3.5, the last of every so many layers has attention, and the others are recurrent. */
+const ATTENTION_INTERVAL = 4;
 const perLayer = ({ layers }: Shape, value: (layer: number) => number): number[] =>
   Array.from({ length: layers }, (_, layer) => value(layer));
 const trunk = (s: Shape): Piece[] => [attention(s), norms(s, "ffn_norm")];
@@ -153,6 +157,25 @@ export const FORM_TABLE = {
       ...(layer % 2 ? [attention(s), headNorms(s)] : [shortConvolution(s)]),
       norms(s, "ffn_norm"),
       ...(layer === 0 ? [feedForward(s)] : [routed(s), selectionBias(s)]),
+    ],
+  },
+  qwen35moe: {
+    keys: (s) => ({
+      full_attention_interval: ATTENTION_INTERVAL,
+      expert_shared_feed_forward_length: s.hidden,
+      "rope.dimension_count": s.headLength / 4,
+      "rope.dimension_sections": meta.i32([11, 11, 10, 0].map((pairs) => Math.ceil((pairs * s.headLength) / 256))),
+      "ssm.conv_kernel": MAMBA.kernel,
+      "ssm.inner_size": s.heads * s.headLength,
+      "ssm.state_size": s.headLength / 2,
+      "ssm.time_step_rank": 2 * s.heads,
+      "ssm.group_count": s.heads,
+    }),
+    block: (s, layer) => [
+      (layer + 1) % ATTENTION_INTERVAL ? deltaNet(s) : gatedAttention(s),
+      norms(s, "post_attention_norm", "ffn_gate_inp_shexp"),
+      routed(s),
+      shared(s),
     ],
   },
   dense: {

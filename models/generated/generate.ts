@@ -38,6 +38,21 @@ export const QWEN3_30B_SHAPE: ModelOptions = {
   denseType: "q8_0",
 };
 
+/** With the form "qwen35moe": 21 GB with q4_0 experts. */
+export const QWEN35_35B_SHAPE: ModelOptions = {
+  layers: 40,
+  experts: 256,
+  k: 8,
+  width: 2048,
+  hidden: 512,
+  heads: 16,
+  kvHeads: 2,
+  headLength: 256,
+  vocabulary: 248_320,
+  context: 262_144,
+  denseType: "q8_0",
+};
+
 function typeOf(
   name: string,
   shape: number[],

@@ -27,7 +27,7 @@ function draftBlockCount(architecture: string, stated: number, blocks: readonly 
 }
 
 /** They guess tokens for another model, from its hidden states. */
-const DRAFT_HEADS = ["dflash", "eagle3", "gemma4-assistant"];
+export const DRAFT_HEADS = ["dflash", "eagle3", "gemma4-assistant"];
 /** They encode, embed, denoise or speak. */
 const NOT_GENERATORS =
   /bert|embed(ding2?)?$|^(t5|t5encoder|dream|llada|wavtokenizer-dec|qwen3tts|pockettts|clef|vllm-decision2)$/;
@@ -111,6 +111,7 @@ export function describeModel(
     blockCount: blocks.length,
     width: down?.rows ?? count("embedding_length", 1, 2 ** 32 - 1),
     contextLength: count("context_length", 1, 2 ** 32 - 1),
+    ...(unusedBytes > 0 && { draftBytes: unusedBytes }),
     ...(table && { tableBytes: table.bytes }),
     denseBytes: totalBytes(tensors) - expertBytes - unusedBytes - (table?.bytes ?? 0),
     inputOnlyBytes: totalBytes(

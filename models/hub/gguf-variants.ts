@@ -1,7 +1,7 @@
 import { basename } from "node:path/posix";
 import { TitanError } from "../../core/errors.js";
 import type { HubFile } from "./listing.js";
-import { mentionedKind, type SideKind, sideKindOf } from "./side-files.js";
+import { DRAFT_KINDS, mentionedKind, type SideKind, sideKindOf } from "./side-files.js";
 
 export type GgufRole = "model" | SideKind;
 
@@ -75,6 +75,28 @@ export function classifyGgufs(files: HubFile[]): GgufVariant[] {
 /** The models among the files, or the side files of one kind. */
 export function ggufVariants(files: HubFile[], role: GgufRole = "model"): GgufVariant[] {
   return classifyGgufs(files).filter((variant) => variant.role === role);
+}
+
+/** A file's name without its type, its part number and any word for a kind of head. */
+function familyOf(path: string): string {
+  const words = basename(path)
+    .replace(ENDING, "")
+    .toLowerCase()
+    .replace(QUANT, "")
+    .split(/[-._]+/);
+  return words.filter((word) => word && !mentionedKind(word)).join("-");
+}
+
+/** Of the draft heads that are named for this model or for none: MTP first, then the model's type, then the smallest. */
+export function draftHeadFor(model: string, files: HubFile[]): HubFile | undefined {
+  const quant = basename(model).toLowerCase().match(QUANT)?.at(-1);
+  const heads = DRAFT_KINDS.map((kind) =>
+    ggufVariants(files, kind).filter(
+      (head) => head.files.length === 1 && ["", familyOf(model)].includes(familyOf(head.stem)),
+    ),
+  ).find((found) => found.length > 0);
+  const rank = (head: GgufVariant): number => (head.quant === quant ? 0 : bytesOf(head));
+  return heads?.sort((a, b) => rank(a) - rank(b))[0]?.files[0];
 }
 
 /** For files that hold no model: throws if they hold what belongs beside one. */

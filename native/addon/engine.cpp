@@ -129,6 +129,20 @@ Napi::Promise step(State& state, Info info) {
 
 void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
   exportFunction(engine, "step", [state](Info info) { return step(*state, info); });
+  exportFunction(engine, "draft", [state](Info info) {
+    DraftHead* head = state->loaded().draftHead();
+    if (!head) throw Error("internal", "this model was loaded without a draft head");
+    auto readOrder = [](Field order) {
+      return DraftHead::Order{order["sequence"], order["position"], order["last"], order["depth"]};
+    };
+    return state->thread.run(info.Env(), [head, orders = Field(info[0]).map(readOrder)]() -> Result {
+      return [drafts = head->draft(orders)](Napi::Env env) {
+        Napi::Array list = Napi::Array::New(env);
+        for (const llama_tokens& draft : drafts) list.Set(list.Length(), toArray(env, draft));
+        return list;
+      };
+    });
+  });
   exportFunction(engine, "setSampler", [state](Info info) {
     return state->thread.run(
         info.Env(),

@@ -63,6 +63,7 @@ ModelOptions readModelOptions(Field given) {
   }
   if (Field stage = given["stage"]; stage.present())
     options.stage = {stage["first"], stage["end"], stage["storedBlocks"], stage["last"]};
+  given["draftLayers"].into(options.draftLayers);
   if (given["stored"].present()) options.stored = std::make_shared<StoredModel>(readStoredModel(given["stored"]));
   return options;
 }
@@ -70,7 +71,9 @@ ModelOptions readModelOptions(Field given) {
 ContextOptions readContextOptions(Field given) {
   ContextOptions options{given["contextTokens"], given["chunkTokens"], given["sequences"], given["maxOutputs"],
                          given["threads"]};
-  given["checkpoints"].into(options.checkpoints);
+  given["checkpoints"].into(options.checkpoints), given["snapshots"].into(options.snapshots);
+  given["keepsRows"].into(options.keepsRows);
+  if (Field blocks = given["keptInputs"]; blocks.present()) options.keptInputs = blocks.list<uint32_t>();
   options.cacheType = readCacheType(given["cacheType"]);
   if (Field loan = given["loan"]; loan.present()) options.loan = {loan["fromTokens"], loan["bytesPerToken"]};
   return options;
@@ -80,6 +83,7 @@ SessionOptions readSessionOptions(Field given) {
   SessionOptions options{
       readModelOptions(given), readContextOptions(given["context"]), given["spin"], given["cache"]["pageCache"], {}};
   if (!options.model.absentTensors.empty()) options.shards = readShards(given["shardedLayers"], given);
+  if (given["draftFile"].present()) options.draftFile = readModelOptions(given["draftFile"]);
   if (options.shards) options.routing = readRoutingOptions(given["routing"]);
   return options;
 }

@@ -1,10 +1,13 @@
-import { linkSync, mkdirSync, realpathSync, symlinkSync, writeFileSync } from "node:fs";
+import { linkSync, mkdirSync, readdirSync, readFileSync, realpathSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { listModels, recordModel } from "../../models/catalog.js";
+import { draftHeadBeside } from "../../models/draft-heads.js";
 import { ggufVariants } from "../../models/hub/gguf-variants.js";
 import { locateModel } from "../../models/locate.js";
 import { resolveModel } from "../../models/resolve.js";
+import { withMtpLayer } from "../support/generated/draft-heads.js";
+import { generatedModel } from "../support/generated-models.js";
 import { scratchDir } from "../support/scratch.js";
 import { ggufBytes, hub, pull, useOwnHub } from "./own-hub.js";
 
@@ -103,11 +106,21 @@ describe("on the hub", () => {
     await expect(pull("acme/toy:q2_k")).rejects.toMatchObject({ hint: expect.stringMatching(/It has q4_0, q8_0\.$/) });
   });
 
-  test.each(ONE_MODEL)("%s is found beside %s and the like, and nothing else is fetched", async (...paths) => {
+  test.each(ONE_MODEL)("%s is found beside %s and the like, and nothing else is kept", async (...paths) => {
     const commit = hub.publish("acme/toy", filesOf(paths));
-    expect((await pull("acme/toy")).split(`${commit}/`)[1]).toBe(paths[0]);
-    const fetched = hub.requests.flatMap(({ path }) => path.split(`/resolve/${commit}/`)[1] ?? []);
-    expect([...new Set(fetched)]).toEqual([paths[0]]);
+    const [snapshot, path] = (await pull("acme/toy")).split(`${commit}/`);
+    expect(path).toBe(paths[0]);
+    const kept = readdirSync(snapshot + commit, { recursive: true }).filter((name) => name.includes("."));
+    expect(kept).toEqual([paths[0]]);
+  });
+
+  test("its draft head comes with it, but not a whole model that is named like one", async () => {
+    const head = readFileSync(await withMtpLayer(await generatedModel("qwen35moe"), { apart: true }));
+    hub.publish("acme/toy", { ...A, "mtp-Toy-Q4_0.gguf": head, "mtp-Toy-Q8_0.gguf": MODEL });
+    const path = await pull("acme/toy:q4_0");
+    await pull("acme/toy:q8_0");
+    expect(readdirSync(dirname(path)).sort()).toEqual(["Toy-Q4_0.gguf", "Toy-Q8_0.gguf", "mtp-Toy-Q4_0.gguf"]);
+    expect(await draftHeadBeside(path)).toBe(join(dirname(path), "mtp-Toy-Q4_0.gguf"));
   });
 
   test("a model that is named like a side file is reached by its file's name", async () => {

@@ -57,6 +57,7 @@ export class FakeEngine {
   #carrier;
   #samplers = [];
   #checkpoints = [];
+  #stepStarts = [];
   #queue = Promise.resolve();
   #cancelled = false;
   #linked = new Set();
@@ -94,7 +95,10 @@ export class FakeEngine {
     const saved = this.#checkpoints[slot];
     const resumes = saved && saved.length <= Math.min(length, cells.length);
     if (resumes && cells[saved.length - 1].row !== saved.row) this.#world.fail("another prefix's checkpoint is used");
-    const kept = this.#world.recurrent && length < cells.length ? (resumes ? saved.length : 0) : length;
+    // Snapshots take back part of the last step, once.
+    const takesBack = length > (this.#stepStarts[sequence] ?? Infinity) && cells.length - length <= 3;
+    this.#stepStarts[sequence] = undefined;
+    const kept = this.#world.recurrent && length < cells.length && !takesBack ? (resumes ? saved.length : 0) : length;
     for (const cell of cells.splice(kept)) if (--cell.users === 0) this.usedCells--;
     return cells.length;
   }
@@ -199,6 +203,7 @@ export class FakeEngine {
     const result = { sampled: [], accepted: [], odds: [], failures: [] };
     for (const entry of entries) {
       const cells = this.cells[entry.sequence];
+      if (this.#world.speculates && !this.#world.redoes) this.#stepStarts[entry.sequence] = entry.position;
       for (const token of entry.tokens) {
         cells.push(compute(given ? given.readInt32LE(4 * outputs.length) : token, cells.at(-1), first, end));
         outputs.push(cells.at(-1).row);
@@ -216,7 +221,7 @@ export class FakeEngine {
     for (let left = drafted; ; left--) {
       const token = draw(cells.at(-1 - left).row, this.#samplers[sequence], this.#world.words);
       if (left === 0 || token !== tokens.at(-left) || token === END_TOKEN) {
-        this.#cut(sequence, cells.length - left);
+        if (left > 0 && !this.#world.redoes) this.#cut(sequence, cells.length - left);
         return token;
       }
       accepted.push({ token, odds: [] });

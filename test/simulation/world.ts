@@ -45,7 +45,8 @@ export class World {
     this.random = seededRandom("simulation", seed);
     this.placement = this.pick(["local", "striped", "stages", "stages", "stages", "stages"]);
     this.recurrent = this.pick([false, false, true]);
-    this.speculates = !this.recurrent && this.pick([false, true]);
+    this.speculates = this.pick([false, true]);
+    this.redoes = this.recurrent && this.speculates && this.pick([false, true]);
     // With few words, n-gram drafts are often right.
     this.words = this.pick([1, 2, 50]);
     this.idleMs = this.pick([300, 1e7, 1e7]);
@@ -53,7 +54,7 @@ export class World {
     Object.assign(this.context, { sequences: this.pick([1, 3, 4]), maxOutputs: 12 });
     const slots = this.recurrent ? this.pick([0, 3, 8]) : 0;
     this.reuse = { cuts: this.recurrent ? "checkpoint" : "anywhere", slots, checkpointBytes: 0, spacing: 16 };
-    this.context.checkpoints = slots;
+    this.context.checkpoints = slots + (this.redoes ? this.context.sequences : 0);
     if ((slots > 0 || !this.recurrent) && this.pick([false, true])) {
       this.reuse.promptCache = { folder: "fake@0", limitBytes: 1e9, segmentTokens: 48 };
     }
@@ -141,7 +142,9 @@ export class World {
       stages: own && { own, outline: {}, splitsSequences: recurrent, fixedBatches: true },
       shardedLayers: [],
       reuse: this.reuse,
-      speculation: this.speculates ? { overlaps: true } : undefined,
+      speculation: this.speculates
+        ? { overlaps: !recurrent, maxDepth: recurrent ? 3 : 15, redoes: this.redoes }
+        : undefined,
       context: { ...context, chunkTokens: context.chunkTokens * (own ? 4 : 1) },
       engineContext: context,
       admission: { expertBytes: 0, denseBytes: 0, kvBytes: 0 },

@@ -2,7 +2,9 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { connectCluster } from "../../coordinator/cluster/connect.js";
 import { microBatches } from "../../coordinator/inference/stages/micro-batches.js";
 import { runRecord } from "../../coordinator/scheduling/run-record.js";
+import { tokenizerMetadata } from "../../models/generated/tokenizer.js";
 import { titan } from "../support/cli.js";
+import { architectureModel } from "../support/every-architecture.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";
 import { allInSlots, useWorkers } from "../support/sharding.js";
@@ -54,6 +56,24 @@ describe("the tokens are those of plain decoding", () => {
       });
     },
   );
+
+  test.each([
+    ["qwen35moe", 1, "snapshots"],
+    ["qwen35moe", 3, "snapshots"],
+    ["lfm2moe", 3, "snapshots"],
+    ["qwen3next", 1, "checkpoints"],
+    ["qwen3next", 3, "checkpoints"],
+  ])("on the hybrid %s, on %i nodes, by %s", async (form, nodes, way) => {
+    const cluster = nodes > 1 && { placement: "stages", connected: workers() };
+    const redoes = way === "checkpoints";
+    const path = await (redoes
+      ? architectureModel(form, { expert_used_count: 8, vocab_size: 320 }, tokenizerMetadata(320))
+      : steadyModel(form, { layers: 4 }));
+    await withSpeculation(path, { ...cluster }, async (model) => {
+      expect(model.plan.speculation.redoes).toBe(redoes);
+      await expectSameAnswer(model, { sampling: { seed: 3, temperature: 1, topK: 3 } });
+    });
+  });
 
   test.each([1, 3])("behind a sliding window, on %i nodes", async (nodes) => {
     const cluster = nodes > 1 && { placement: "stages", connected: workers() };
@@ -187,7 +207,6 @@ test.each([
   ["by default in the library", "qwen3moe", { wire: "fast" }],
   ["under the exact wire", "qwen3moe", { speculate: "ngram" }],
   ["under stock, unless asked", "qwen3moe", { wire: "fast", speculate: "auto", stock: true }],
-  ["for a recurrent model", "lfm2moe", { wire: "fast", speculate: "ngram" }],
 ])("speculation is off %s", async (_, form, options) => {
   await withLoaded(await steadyModel(form), options, (model) => expect(model.speculator).toBeUndefined());
 });
@@ -212,5 +231,5 @@ test("`titan run` guesses unless it has a seed, and reports it", async () => {
   expect(JSON.parse(seeded.stdout)).toMatchObject({ speculate: "off", drafted_tokens: 0 });
   expect(record.accepted_tokens).toBeGreaterThan(0);
   expect(summary.stderr).toMatch(/300 generated at .* \(\d+ of \d+ drafted tokens accepted\)/);
-  expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining("Choose off, ngram or auto") });
+  expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining("Choose off, ngram, mtp or auto") });
 });

@@ -31,7 +31,7 @@ export function guessFrom(model, texts, verifyTokens?) {
     const free = spoilt.slice(tokens.length, tokens.length + count);
     return { kinds: free.map(() => 32), free };
   };
-  model.speculator = new Speculator({ ...NGRAM_DRAFTER, foresee }, 15);
+  model.speculator = new Speculator({ ...NGRAM_DRAFTER, foresee }, 15, 1, model.plan.speculation.maxDepth);
   const propose = model.speculator.propose.bind(model.speculator);
   model.speculator.propose = async (step) => ({
     ...(await propose(step)),

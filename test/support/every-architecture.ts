@@ -12,9 +12,9 @@ export const MOE_ARCHITECTURES: string[] = Object.keys(ARCHITECTURE_KEYS).sort()
 
 /**
  * The path of a cached GGUF of that architecture with random weights: 4 blocks, 8 experts of q8_0, k = 4.
- * It has no tokenizer, so feed it token ids below `VOCABULARY`.
+ * Without a `tokenizer`, feed it token ids below `VOCABULARY`.
  */
-export async function architectureModel(architecture: string, moreKeys = {}): Promise<string> {
+export async function architectureModel(architecture: string, moreKeys = {}, tokenizer = {}): Promise<string> {
   const metadata = {
     ...architectureMetadata(architecture, { ...COMMON_KEYS, ...ARCHITECTURE_KEYS[architecture], ...moreKeys }),
     "general.alignment": meta.u32(32),
@@ -25,5 +25,5 @@ export async function architectureModel(architecture: string, moreKeys = {}): Pr
     shape,
     type: ggmlType(/(gate|up|down)_exps\.weight$/.test(name) ? "q8_0" : "f32").id,
   }));
-  return randomModel(architecture, metadata, tensors, { folder: cacheDir("generated") });
+  return randomModel(architecture, { ...metadata, ...tokenizer }, tensors, { folder: cacheDir("generated") });
 }

@@ -6,6 +6,7 @@ export {
   MOE_FORMS,
   type ModelOptions,
   QWEN3_30B_SHAPE,
+  QWEN35_35B_SHAPE,
 } from "../../models/generated/generate.js";
 export { WEIGHT_TYPES } from "../../models/generated/random-blocks.js";
 

@@ -107,7 +107,8 @@ export class Pipeline implements Executor {
       // The last stage has forgotten the wrong part of each draft, and the others follow.
       for (const [at, { sequence, position, tokens, drafted = 0 }] of entries.entries()) {
         const wrong = drafted - (result.accepted[at]?.length ?? 0);
-        if (wrong > 0) this.#changeUpstream({ sequence, source: sequence, length: position + tokens.length - wrong });
+        if (wrong > 0 && !this.#model.plan.speculation?.redoes)
+          this.#changeUpstream({ sequence, source: sequence, length: position + tokens.length - wrong });
       }
       return { ...result, elapsedMs: environment.clock.nowMs() - startMs };
     } catch (error) {

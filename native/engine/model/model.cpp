@@ -7,7 +7,9 @@
 #include "backend/ggml-log.h"
 #include "base/error.h"
 #include "common.h"
+#include "llama-context.h"
 #include "llama-ext.h"
+#include "llama-model.h"
 #include "model/weight-memory.h"
 
 namespace titan {
@@ -50,13 +52,14 @@ const ggml_tensor* lazyTableOf(const Model& model) {
 }  // namespace
 
 Model::Model(const ModelOptions& options, const std::atomic<bool>& cancelled, const CpuThreads* threads)
-    : device_(findDevice(options.backend)) {
+    : hasDraftLayers_(options.draftLayers), device_(findDevice(options.backend)) {
   using Weights = ModelOptions::Weights;
   llama_model_params params = llama_model_default_params();
   ggml_backend_dev_t devices[] = {isCpu(device_) ? nullptr : device_, nullptr};
   params.devices = devices;
   params.n_gpu_layers = isCpu(device_) ? 0 : -1;
   params.use_extra_bufts = options.repack;
+  params.load_mtp = options.draftLayers;
   params.no_alloc = options.weights == Weights::None;
   // A CPU's weights are locked after the load.
   if (options.weights != Weights::Stock)
@@ -97,6 +100,41 @@ std::string Model::architecture() const {
 
 llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* tap) const {
   llama_context_params params = llama_context_default_params();
+  if (tap) params.cb_eval = RouterTap::callback, params.cb_eval_user_data = tap;
+  llama_context_ptr context = makeContext(options, params);
+  if (options.keepsRows) llama_set_embeddings_nextn(context.get(), true, false);
+  if (options.keptInputs.empty()) return context;
+  try {
+    CaughtAssertions assertions;
+    for (uint32_t block : options.keptInputs) llama_set_embeddings_layer_inp(context.get(), block, true);
+    context->sched_reserve();
+    assertions.check();
+  } catch (const std::exception&) {
+    takeGgmlErrors();
+    throw Error("unsupported", "this ", architecture(), " model cannot give a draft head the rows that it reads");
+  }
+  return context;
+}
+
+llama_context_ptr Model::makeDraftContext(ContextOptions options, uint32_t outputs, llama_context* target) const {
+  static constexpr uint32_t kChunkTokens = 256, kLongestBlock = 32;
+  options.chunkTokens = std::max(kChunkTokens, options.sequences * (outputs > 1 ? kLongestBlock : 1));
+  options.maxOutputs = outputs * options.sequences, options.snapshots = 0, options.loan = {};
+  llama_context_params params = llama_context_default_params();
+  if (hasDraftLayers_) {
+    params.ctx_type = LLAMA_CONTEXT_TYPE_MTP;
+    return makeContext(options, params);
+  }
+  // llama.cpp would give the head the target's devices too, and those of other stages would take its layers for theirs.
+  auto& devices = const_cast<llama_model*>(llama_get_model(target))->devices;
+  std::vector<llama_device> hidden = std::exchange(devices, {});
+  std::shared_ptr<void> restore(nullptr, [&](void*) { devices = hidden; });
+  params.ctx_other = target;
+  return makeContext(options, params);
+}
+
+llama_context_ptr Model::makeContext(const ContextOptions& options, llama_context_params params) const {
+  params.n_rs_seq = options.snapshots;
   params.n_ctx = options.contextTokens;
   params.type_k = params.type_v = options.cacheType;
   params.n_batch = options.chunkTokens;
@@ -106,7 +144,6 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
   params.n_threads = params.n_threads_batch = options.threads;
   // Otherwise sequences of unequal length become separate micro-batches, and each pays every round trip.
   params.kv_unified = true;
-  if (tap) params.cb_eval = RouterTap::callback, params.cb_eval_user_data = tap;
   CaughtAssertions assertions;
   ExpertDevice::Binding binding(experts_.get());
   llama_context_ptr context(llama_init_from_model(get(), params));
@@ -128,7 +165,8 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, RouterTap* t
 
 MemoryUse Model::predictMemory(const ContextOptions& options) const {
   MemoryUse use{};
-  for (const auto& [type, bytes] : llama_get_memory_breakdown(makeContext(options).get())) {
+  llama_context_ptr context = hasDraftLayers_ ? makeDraftContext(options, 1, nullptr) : makeContext(options);
+  for (const auto& [type, bytes] : llama_get_memory_breakdown(context.get())) {
     if (experts_ && experts_->owns(type)) continue;
     use.weightBytes += bytes.model, use.kvBytes += bytes.context, use.activationBytes += bytes.compute;
   }

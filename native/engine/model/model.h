@@ -38,6 +38,8 @@ struct ModelOptions {
   std::optional<StageRange> stage;
   /// With this, the model comes from a worker's store and not from `paths`.
   std::shared_ptr<const StoredModel> stored;
+  /// Also loads the MTP layers, for a `DraftHead`.
+  bool draftLayers = false;
 };
 
 /// What a step of more than `fromTokens` borrows from the slot cache, for each further token. Zeros mean none.
@@ -52,6 +54,12 @@ struct ContextOptions {
   uint32_t checkpoints = 0;
   ggml_type cacheType = GGML_TYPE_F16;
   Loan loan;
+  /// How many of a step's tokens a recurrent state can take back, where llama.cpp can do that.
+  uint32_t snapshots = 0;
+  /// A draft head needs every token's last hidden row, so the last block must not drop those that give no output.
+  bool keepsRows = false;
+  /// The blocks whose input rows a draft head reads.
+  std::vector<uint32_t> keptInputs;
 };
 
 struct MemoryUse {
@@ -71,6 +79,7 @@ class Model {
   ExpertDevice* experts() const { return experts_.get(); }
   /// Null unless this is one stage of the model.
   Boundary* boundary() const { return stage_ ? &stage_->boundary : nullptr; }
+  StageDevices* stage() const { return stage_.get(); }
   /// Whether a sequence can forget its last tokens and keep the others. A recurrent state cannot.
   bool rollsBack() const;
   std::string architecture() const;
@@ -82,12 +91,18 @@ class Model {
   Cuts findCuts(int blockCount) const;
 
   llama_context_ptr makeContext(const ContextOptions& options, RouterTap* tap = nullptr) const;
+  /// For a draft head with this many outputs a sequence. It may use the embeddings and output matrix of `target`.
+  llama_context_ptr makeDraftContext(ContextOptions options, uint32_t outputs, llama_context* target) const;
   /// What llama.cpp would allocate for such a context. With `Weights::None` it allocates nothing to find out.
+  /// With `draftLayers`, the cache and the activations are the draft context's alone.
   MemoryUse predictMemory(const ContextOptions& options) const;
 
   std::vector<llama_token> tokenize(const std::string& text) const;
 
  private:
+  llama_context_ptr makeContext(const ContextOptions& options, llama_context_params params) const;
+
+  bool hasDraftLayers_;
   ggml_backend_dev_t device_;
   std::unique_ptr<ExpertDevice> experts_;
   std::unique_ptr<StageDevices> stage_;

@@ -7,6 +7,7 @@
 #include "backend/tiled-products.h"
 #include "base/clock.h"
 #include "llama-context.h"
+#include "llama-ext.h"
 #include "model/scrub-cache.h"
 
 namespace titan {
@@ -50,6 +51,11 @@ Session::Session(SessionOptions options, Transport transport, const std::atomic<
   if (ggml_backend_dev_type(model_.device()) == GGML_BACKEND_DEVICE_TYPE_CPU) {
     llama_set_abort_callback(context_.get(), isSet, const_cast<std::atomic<bool>*>(&cancelled));
   }
+  if (options.draftFile) draftFile_ = std::make_unique<Model>(*options.draftFile, cancelled);
+  if (draftFile_ || options.model.draftLayers) {
+    draftHead_ = std::make_unique<DraftHead>(draftFile_ ? *draftFile_ : model_, context_.get(), limits_, threads_);
+    kvCache_.onCopy = [this](int from, int to) { draftHead_->copy(from, to); };
+  }
   if (!options.shards) return;
   std::unique_ptr<ExpertSource> source;
   if (const auto& stored = options.model.stored) {
@@ -81,6 +87,10 @@ void Session::shard(ShardOptions options, std::unique_ptr<ExpertSource> source, 
   };
 }
 
+bool Session::takesBack(int tokens) const {
+  return model_.rollsBack() || uint32_t(tokens) <= llama_n_rs_seq(context_.get());
+}
+
 /// llama.cpp aborts the process on some of these.
 void Session::validate(const std::vector<StepEntry>& entries) const {
   size_t tokens = 0, outputs = 0;
@@ -92,7 +102,8 @@ void Session::validate(const std::vector<StepEntry>& entries) const {
     if (entry.sample && (entry.outputs == 0 || !samplers_.contains(entry.sequence))) {
       throw Error("invalid_input", "sequence ", entry.sequence, " needs an output and a sampler to be sampled");
     }
-    if (entry.drafted != 0 && (entry.drafted < 0 || entry.drafted >= entry.outputs || !model_.rollsBack())) {
+    bool canUndo = takesBack(entry.drafted) || limits_.checkpoints > 0;
+    if (entry.drafted != 0 && (entry.drafted < 0 || entry.drafted >= entry.outputs || !canUndo)) {
       throw Error("invalid_input", "sequence ", entry.sequence, " cannot verify ", entry.drafted, " drafted tokens");
     }
     // llama.cpp lets an empty sequence start anywhere, which would hide that a stage has lost its cache.
@@ -122,7 +133,13 @@ void Session::decode(const llama_batch& batch) {
   if (status == 2) throw Error("cancelled", "interrupted");
   if (status != 0 || !errors.empty())
     throw Error(status == -1 ? "invalid_input" : "internal", "llama.cpp failed: ", errors);
-  if (model_.boundary()) model_.boundary()->check();
+  if (model_.stage()) {
+    for (uint32_t block : limits_.keptInputs) {
+      float* rows = llama_get_embeddings_layer_inp(context_.get(), block);
+      model_.stage()->passInput(int(block), rows, llama_model_n_embd(model_.get()), batch.n_tokens);
+    }
+    model_.boundary()->check();
+  }
   // Checked after the reads, so that bytes from a changed file never reach the caller.
   for (const auto& file : files_) file->checkUnchanged();
 }
@@ -136,7 +153,8 @@ Sampled Session::draw(const StepEntry& entry, int end, std::vector<Sampled>& acc
       accepted.push_back(std::move(sampled));
       continue;
     }
-    if (left > 0) kvCache_.rollback(entry.sequence, entry.position + int(entry.tokens.size()) - left);
+    if (left > 0 && takesBack(left))
+      kvCache_.rollback(entry.sequence, entry.position + int(entry.tokens.size()) - left);
     if (!sampled.failure.empty()) samplers_.erase(entry.sequence);
     return sampled;
   }
@@ -183,7 +201,12 @@ StepResult Session::step(const std::vector<StepEntry>& entries, bool wantLogits)
     if (entry.outputs > 1) kvCache_.noteStep(entry.sequence, entry.position);
     result.accepted.emplace_back();
     result.sampled.push_back(entry.sample ? draw(entry, end, result.accepted.back()) : Sampled{});
+    if (!draftHead_) continue;
+    size_t kept = entry.tokens.size() - entry.drafted + result.accepted.back().size();
+    draftHead_->keep(entry.sequence, entry.position, std::span(entry.tokens).first(kept),
+                     end - int(entry.tokens.size()));
   }
+  if (draftHead_) draftHead_->readFullBatches();
   result.elapsedMs = nowMs() - startMs;
   return result;
 }

@@ -7,6 +7,7 @@
 
 #include "chat/sampler.h"
 #include "cluster/dispatcher.h"
+#include "model/draft-head.h"
 #include "model/model.h"
 #include "model/step-memory.h"
 #include "model/use-counts.h"
@@ -35,6 +36,8 @@ struct SessionOptions {
   bool spin, usePageCache;
   std::optional<ShardOptions> shards;
   RoutingOptions routing;
+  /// A file with a draft head, for a model that has no `draftLayers` of its own.
+  std::optional<ModelOptions> draftFile;
 };
 
 /// New tokens for one sequence.
@@ -71,6 +74,8 @@ class Session {
 
   Model& model() { return model_; }
   KvCache& kvCache() { return kvCache_; }
+  /// Null unless there is one.
+  DraftHead* draftHead() const { return draftHead_.get(); }
   Routing& routing() { return routing_; }
   const UseCounts& uses() const { return uses_; }
 
@@ -81,6 +86,8 @@ class Session {
 
  private:
   void shard(ShardOptions options, std::unique_ptr<ExpertSource> source, Transport transport);
+  /// If not, wrong guesses stay in the cache, and the caller goes back to a checkpoint.
+  bool takesBack(int tokens) const;
   void validate(const std::vector<StepEntry>& entries) const;
   void decode(const llama_batch& batch);
   Sampled draw(const StepEntry& entry, int end, std::vector<Sampled>& accepted);
@@ -94,6 +101,8 @@ class Session {
   Routing routing_;
   llama_context_ptr context_;
   KvCache kvCache_;
+  std::unique_ptr<Model> draftFile_;
+  std::unique_ptr<DraftHead> draftHead_;
   std::unique_ptr<ExpertNode> local_;
   std::unique_ptr<Calls> calls_;
   std::unique_ptr<Dispatcher> dispatcher_;

@@ -7,6 +7,7 @@
 
 #include "backend/devices.h"
 #include "base/error.h"
+#include "ggml-cpp.h"
 #include "model/absent-buffer.h"
 #include "model/block-graph.h"
 #include "stage/graph-place.h"
@@ -53,6 +54,20 @@ void StageDevices::configure(llama_model_params& params) {
   params.devices = devices_.data(), params.tensor_split = shares_.data(), params.n_gpu_layers = -1;
 }
 
+void StageDevices::passInput(int block, float* rows, int64_t width, int64_t tokens) {
+  // Every stage makes the first block's input for itself.
+  if (block == 0 || (block > range_.first && (range_.last || block > range_.end))) return;
+  ggml_context_ptr owner(ggml_init({ggml_tensor_overhead(), nullptr, true}));
+  ggml_tensor* tensor =
+      ggml_format_name(ggml_new_tensor_2d(owner.get(), GGML_TYPE_F32, width, tokens), "input-%d", block);
+  tensor->op = GGML_OP_DUP;  // so that it is known by its name
+  if (range_.last) return boundary.receive(tensor, rows, 0, ggml_nbytes(tensor));
+  if (block <= range_.first) return boundary.forward(tensor);
+  ggml_backend_buffer_ptr memory(ggml_backend_alloc_ctx_tensors_from_buft(owner.get(), ggml_backend_cpu_buffer_type()));
+  ggml_backend_tensor_set(tensor, rows, 0, ggml_nbytes(tensor));
+  boundary.send(tensor);
+}
+
 StageDevices::Zone StageDevices::zoneOf(const ggml_tensor* node) const {
   // llama.cpp asks about these two while it builds the graph, which is too early for `placeOf`.
   std::string_view name = node->name;
@@ -81,6 +96,11 @@ ggml_backend_t StageDevices::startElsewhere(ggml_backend_dev_t device, const cha
   backend->iface.get_name = [](ggml_backend_t self) { return ggml_backend_dev_name(self->device); };
   backend->iface.free = [](ggml_backend_t self) { delete self; };
   backend->iface.graph_compute = [](auto, auto) { return GGML_STATUS_SUCCESS; };
+  // llama.cpp fetches every output, wherever it lies. Of those elsewhere, only a draft head's last rows are in the
+  // boundary.
+  backend->iface.get_tensor_async = [](auto, const ggml_tensor* tensor, void* data, size_t offset, size_t bytes) {
+    if (std::string_view(tensor->name) == "h_nextn") ggml_backend_tensor_get(tensor, data, offset, bytes);
+  };
   backend->iface.cpy_tensor_async = [](ggml_backend_t from, ggml_backend_t to, const ggml_tensor* tensor,
                                        ggml_tensor*) {
     StageDevices& stage = *of(to->device).stage;

@@ -28,6 +28,8 @@ class StageDevices {
   StageDevices(const StageDevices&) = delete;
 
   void configure(llama_model_params& params);
+  /// After a step: takes a block's input rows towards the last stage, where they end up in `rows` for a draft head.
+  void passInput(int block, float* rows, int64_t width, int64_t tokens);
   /// Call it between loading the model and making a context.
   void loaded() { loading_ = false; }
 

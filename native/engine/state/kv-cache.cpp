@@ -53,13 +53,20 @@ int KvCache::rollback(int sequence, int position, int checkpoint) {
 }
 
 int KvCache::copy(int from, int to, int length, int checkpoint) {
-  check(from);
+  check(from, checkpoint);
   if (from == to) throw Error("invalid_input", "cannot copy sequence ", from, " to itself");
   rollback(to, 0);
+  if (onCopy) onCopy(from, to);
   // All of it and then back, since a recurrent state cannot be copied in part.
   memory_.seq_cp(from, to, -1, -1);
   // Some caches put a copy off until the next step, when it would overwrite a checkpoint.
   context_->memory_update(false);
+  if (llama_n_rs_seq(context_) > 0 && checkpoints_[checkpoint].length != length && length >= this->length(from)) {
+    // Which snapshot holds a sequence's state after a wrong guess is not copied with it.
+    StateParts parts;
+    readPartial(from, parts);
+    if (!resume(to, this->length(from), parts)) return rollback(to, 0);
+  }
   return rollback(to, length, checkpoint);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "model/model.h"
 #include "state/capture.h"
 
@@ -28,6 +30,9 @@ class KvCache {
   /// Starts a restore from the last segment, whose `cells/N` have been joined with those of all before it.
   void place(int sequence, int length, const StateParts& parts);
   void writeSegment(int sequence, int from, int to, const StateParts& parts);
+
+  /// Hears that a sequence is about to become a copy of another.
+  std::function<void(int from, int to)> onCopy;
 
  private:
   struct Checkpoint {

@@ -38,6 +38,7 @@ bool build(const char* path, const Names& listed, llama_model_set_tensor_data_t 
   llama_model_tensor_buft_override everything[] = {{".", ggml_backend_cpu_buffer_type()}, {}};
   llama_model_params params = llama_model_default_params();
   params.devices = noGpus;
+  params.load_mtp = true;
   params.tensor_buft_overrides = everything;
   return llama_model_init_from_user(metadata, onTensor, nullptr, params) != nullptr;
 }
