@@ -3,7 +3,7 @@ import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
 import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
 import { syncShare } from "../../coordinator/cluster/sync.js";
 import { cacheSettings } from "../../coordinator/inference/options.js";
-import { ExpertCall } from "../../coordinator/inference/worker-stream.js";
+import { dialWorker } from "../../coordinator/inference/worker-link.js";
 import { expertHashes } from "../../models/hashes/expert-hashes.js";
 import { readLayout } from "../../models/read-layout.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
@@ -43,16 +43,21 @@ function pairs(...list) {
 
 async function open(worker, changes = {}) {
   const waiting = [];
-  const call = new ExpertCall(worker, { onReply: (reply) => waiting.shift()(reply), onBytes: () => {} });
-  onTestFinished(() => call.abort(new Error("the test has ended")));
-  const { opened } = await call.ask({ open: { ...OPEN, ...changes } });
+  const onEnd = (cause) => {
+    call.cause ??= cause;
+    for (const { reject } of waiting.splice(0)) reject(cause);
+  };
+  const call = dialWorker(worker, { onMessage: (response) => waiting.shift().resolve(response), onBytes() {}, onEnd });
+  onTestFinished(() => call.cancel());
+  const ask = (request) =>
+    new Promise((resolve, reject) => {
+      waiting.push({ resolve, reject });
+      call.write(request);
+    });
+  const { opened } = await ask({ open: { ...OPEN, ...changes } });
   const rows = Buffer.from(Float32Array.from({ length: layout.width }, (_, at) => Math.sin(at)).buffer);
   const frame = { handle: opened.handle, callId: 1, layer: 0, timeLeftMs: 60_000, rows, pairs: pairs([0, 3]) };
-  const compute = (fields) =>
-    new Promise((resolve) => {
-      waiting.push(resolve);
-      call.send({ frame: { ...frame, ...fields } });
-    });
+  const compute = async (fields) => (await ask({ frame: { ...frame, ...fields } })).reply;
   return { call, opened, compute };
 }
 
@@ -105,7 +110,7 @@ test("a second coordinator gets what is left of the budget, a third is refused b
   expect((await second.compute()).rows).toEqual((await first.compute()).rows);
   await expect(other("third", "lfu")).rejects.toThrow(/budget of .* is taken by first \(tiny\) and second \(tiny\)/);
 
-  first.call.abort(new Error("gone"));
+  first.call.cancel();
   await until("the hold's end", async () => (await holdsOf(worker)).some(({ active }) => !active));
   expect((await other("third", "lfu")).opened.arenaBytes).toBe(8 * layer.bytesPerExpert);
   expect((await holdsOf(worker)).map(({ coordinator }) => coordinator)).toEqual(["second", "third"]);
@@ -143,7 +148,7 @@ test("SIGTERM ends a worker that has a stream open", async () => {
   const { call, compute } = await open(worker);
   await compute();
   process.kill(worker.local.pid, "SIGTERM");
-  await until("the stream's end", () => call.signal.aborted);
+  await until("the stream's end", () => call.cause);
   await vi.waitFor(() => expect(() => process.kill(worker.local.pid, 0)).toThrow("ESRCH"), 30_000);
-  expect(call.signal.reason).toMatchObject({ code: "unavailable" });
+  expect(call.cause).toMatchObject({ code: "unavailable" });
 });
