@@ -158,6 +158,8 @@ export interface Engine extends Vocabulary, KvCache, ExpertCache, RoutingMethods
   load(options: EngineOptions): Promise<void>;
   /** If it fails, its sequences are rolled back. With checkpoints, the caller must do that. */
   step(entries: StepEntry[], wantLogits: boolean, stage?: StageInput): Promise<StepResult>;
+  /** Gives a step the boundary that it awaits, or with null fails it. Each such step needs one call. */
+  feed(awaited: number, boundary: Uint8Array | null): void;
   /** The draft head's guesses at what follows `last`, which is each sequence's token at `position`. */
   draft(orders: { sequence: number; position: number; last: number; depth: number }[]): Promise<number[][]>;
   setSampler(sequence: number, sampling: Sampling, history: number[]): Promise<void>;

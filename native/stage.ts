@@ -20,7 +20,9 @@ export const LOOKUP_TABLE = /(^|_)token_embd\.weight$|tid2eid/;
 
 export interface StageInput {
   /** What the stage before gave. */
-  boundary: Uint8Array;
+  boundary?: Uint8Array;
+  /** In place of `boundary`: the step prepares, and then waits for `Engine.feed` with this number. */
+  awaits?: number | undefined;
   /** Written over the first rows of those tensors before the step. */
   tables: { name: string; rows: Uint8Array }[];
   /** Whether the stage may give its activations as 16-bit rows. */
@@ -30,16 +32,15 @@ export interface StageInput {
 }
 
 /** How a stage is to treat one step. */
-export type StepFlags = Pick<StageInput, "compact" | "alone"> & {
-  /** The step's rows of the n-gram table, for a worker whose layers read it. */
-  ngramRows?: StageInput["tables"][number];
-};
+export type StepFlags = Pick<StageInput, "compact" | "alone">;
 
 export interface Cuts {
   /** The blocks before which a stage may end. The count of blocks itself is the cut before the head. */
   allowed: number[];
   /** Why the first of the others is not allowed. */
   refusal?: string;
+  /** The last block that reads the tokens' embeddings, rather than only what earlier blocks made of them. */
+  lastEmbeddingReader: number;
   /** Whether llama.cpp splits a batch of several sequences, as it does for recurrent layers. */
   splitsSequences: boolean;
 }

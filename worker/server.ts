@@ -15,6 +15,7 @@ import { loadIdentity } from "./identity.js";
 import { type Listening, listen } from "./listen.js";
 import { nodeService } from "./node-service.js";
 import { guardFromPeers } from "./peers/guard.js";
+import { dialHop } from "./peers/hand-over.js";
 import { ExpertStore } from "./store/expert-store.js";
 import { openDisk, storeService } from "./store/store-service.js";
 
@@ -41,6 +42,7 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
   const experts = expertService({
     ...context,
     clock: systemClock,
+    dialHop,
     native: addon(),
     openPromptDisk: (...limits) => disk.space.promptFolder(...limits),
   });
@@ -49,7 +51,11 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
   server.addService(ExpertService.service, experts.handlers);
   server.addService(NodeService.service, node);
   server.addService(StoreService.service, store);
-  server.addService(PeerService.service, { Greet: unaryHandler(async () => context.identity), Give });
+  server.addService(PeerService.service, {
+    Greet: unaryHandler(async () => context.identity),
+    Give,
+    HandOver: experts.HandOver,
+  });
   server.addService(BenchService.service, benchService(context, listening, { experts, node, store }, runLaunch));
 
   const health = new HealthImplementation();

@@ -20,6 +20,8 @@ export interface StagePlan {
   own: StageRange;
   outline: ModelOutline;
   splitsSequences: boolean;
+  /** Stages after this block need no rows of the tokens' embeddings. */
+  lastEmbeddingReader: number;
   /** Whether micro-batches keep their full size, for llama.cpp's own bits, or because the user has set it. */
   fixedBatches: boolean;
   /** What a micro-batch costs each stage, if one of them streams. */
@@ -168,6 +170,7 @@ export function planLoad(model: ModelFacts, nodes?: ClusterFacts): { plan: LoadP
     own: { first: own.first, end: own.end, storedBlocks: outline.storedBlocks, last: true },
     outline,
     splitsSequences: cuts.splitsSequences,
+    lastEmbeddingReader: cuts.lastEmbeddingReader,
     fixedBatches: exact || (streaming && options.chunk !== undefined),
     loads: placement && streaming ? stageLoads(layout, placement) : undefined,
   };

@@ -6,13 +6,14 @@ import { log } from "../../core/log.js";
 import type { Engine } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
+import type { ServeResponse__Output as ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
 import { type ClusterAction, type ClusterEvent, type ClusterState, initialState, transition } from "./cluster-state.js";
-import type { Environment, Tables } from "./environment.js";
+import type { Environment } from "./environment.js";
 import type { LoadPlan } from "./load-plan.js";
 import { LocalStage } from "./stages/local-stage.js";
-import type { StageRunner } from "./stages/pipeline.js";
-import { RemoteStage } from "./stages/remote-stage.js";
+import type { StageState } from "./stages/pipeline.js";
+import { Ring } from "./stages/ring.js";
 import type { Topology, TopologyNode, TopologyStage } from "./topology.js";
 import { WorkerLink } from "./worker-link.js";
 
@@ -20,13 +21,13 @@ import { WorkerLink } from "./worker-link.js";
 export class Supervisor {
   /** To the workers in use. */
   readonly links = new Map<NodeId, WorkerLink>();
+  /** Present if the workers run stages. */
+  readonly ring: Ring | undefined;
   readonly #plan: LoadPlan;
   readonly #environment: Environment;
   readonly #engine: Engine;
-  /** Both go by the worker that was given the stage. */
-  readonly #remoteStages = new Map<NodeId, RemoteStage>();
+  /** By the worker that was given the stage. */
   readonly #localStages = new Map<NodeId, LocalStage>();
-  readonly #tables: Tables | undefined;
   readonly #retries = new Map<NodeId, Timer>();
   readonly #closing = new AbortController();
   /** A stage's worker knows a coordinator that comes back by this. */
@@ -40,21 +41,15 @@ export class Supervisor {
     this.#environment = environment;
     this.#engine = engine;
     this.#state = initialState(topology);
-    this.#tables = plan.stages && environment.openTables(plan);
     for (const id of this.#state.workers.keys()) {
       const { index } = this.#node(id);
-      const link = new WorkerLink(environment, workers[index - 1] as WorkerHandle, {
+      const link: WorkerLink = new WorkerLink(environment, workers[index - 1] as WorkerHandle, {
         onLost: (cause) => void this.dispatch({ kind: "lost", worker: id, cause }),
-        onReply: (reply) =>
-          remote
-            ? remote.receive(reply)
-            : engine.deliver(index, reply.callId, reply.errorCode ? null : reply.rows, reply.wantsHints),
+        onResponse: (response) => (this.ring ? this.ring.receive(id, response) : this.#deliver(index, link, response)),
       });
-      const stage = topology.stages.find(({ worker }) => worker === id);
-      const remote = stage && this.#tables && new RemoteStage(link, stage, this.#tables, environment.clock);
       this.links.set(id, link);
-      if (remote) this.#remoteStages.set(id, remote);
     }
+    this.ring = plan.stages && new Ring(topology.stages, this.links, environment.openTables(plan), environment.clock);
   }
 
   get state(): ClusterState {
@@ -71,9 +66,14 @@ export class Supervisor {
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
   }
 
-  /** Who runs a stage in this epoch. */
-  runnerOf({ worker }: TopologyStage): StageRunner {
-    return this.#localStages.get(worker) ?? (this.#remoteStages.get(worker) as RemoteStage);
+  /** Present while the coordinator runs the stage. */
+  takeoverOf({ worker }: TopologyStage): LocalStage | undefined {
+    return this.#localStages.get(worker);
+  }
+
+  /** Who holds a stage's state in this epoch. */
+  stateOf(stage: TopologyStage): StageState {
+    return this.takeoverOf(stage) ?? (this.ring as Ring).stateOf(stage.worker);
   }
 
   /** What the stages that the coordinator has taken over have done, and the memory that they may take now. */
@@ -90,11 +90,17 @@ export class Supervisor {
     this.#closing.abort();
     for (const timer of this.#retries.values()) timer.cancel();
     await Promise.all([unloading, ...[...this.links.values()].map((link) => link.close())]);
-    this.#tables?.close();
+    this.ring?.close();
   }
 
   #node(id: NodeId): TopologyNode {
     return this.#state.topology.nodes.get(id) as TopologyNode;
+  }
+
+  #deliver(index: number, link: WorkerLink, { reply }: ServeResponse): void {
+    if (!reply) return;
+    this.#engine.deliver(index, reply.callId, reply.errorCode ? null : reply.rows, reply.wantsHints);
+    link.account(reply.callId, reply);
   }
 
   #perform(action: ClusterAction, unloading: Promise<void>[]): unknown {
@@ -107,8 +113,7 @@ export class Supervisor {
       }
       case "route": {
         const { worker, opened } = action;
-        const remote = this.#remoteStages.get(worker);
-        if (remote) return remote.endCalls();
+        if (this.ring) return this.ring.renew(worker);
         return this.#engine.setLinked(this.#node(worker).index, !!opened, !!opened?.wantsHints, opened?.holdsAll);
       }
       case "loadStage":
@@ -129,7 +134,7 @@ export class Supervisor {
       if (lostBy) await link.worker.rehandshake({ signal: this.#closing.signal });
       if (this.#state.closed) return;
       const opened = await link.open((signal) => this.#describe(id, link.worker, signal, lostBy));
-      if (opened) void this.dispatch({ kind: "joined", worker: id, opened });
+      if (opened) await this.dispatch({ kind: "joined", worker: id, opened });
     } catch (error) {
       void this.dispatch({ kind: "lost", worker: id, cause: toTitanError(error) });
     }

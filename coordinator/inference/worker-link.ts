@@ -2,11 +2,11 @@ import type { Clock } from "../../core/clock.js";
 import { isErrorCode, TitanError, toTitanError } from "../../core/errors.js";
 import { type Counters, countersSince, countersThen, makeCounters } from "../../native/expert-cache.js";
 import { fromStatus } from "../../proto/calls.js";
+import { CONNECT_TIMEOUT_MS } from "../../proto/channel.js";
 import type { Frame } from "../../proto/generated/titan/v1/Frame.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
 import type { Opened__Output as Opened } from "../../proto/generated/titan/v1/Opened.js";
 import type { Reply__Output as Reply } from "../../proto/generated/titan/v1/Reply.js";
-import type { SegmentCall } from "../../proto/generated/titan/v1/SegmentCall.js";
 import type { ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse__Output as ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
 import type { StageStep } from "../../proto/generated/titan/v1/StageStep.js";
@@ -14,8 +14,6 @@ import { ExpertService } from "../../proto/services.js";
 import { optimiseSooner } from "../../proto/tier-up.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
 
-/** A frozen machine's kernel still accepts the connection, and keepalive starts only once it has answered. */
-const CONNECT_TIMEOUT_MS = 2500;
 /** How long a worker gets to save its hot set. */
 const GOODBYE_MS = 500;
 /** gRPC's own prefix to each message. */
@@ -69,9 +67,16 @@ export function dialWorker(worker: WorkerHandle, { onMessage, onBytes, onEnd }: 
 }
 
 export interface LinkEvents {
-  onReply(reply: Reply): void;
+  /** A Reply, which the listener accounts for, a Handover or a Dialled. */
+  onResponse(response: ServeResponse): void;
   /** Once for each call of `open`, whether that succeeded or not. */
   onLost(cause: TitanError): void;
+}
+
+/** How long the stages before and after one were busy with a step. */
+interface OtherStages {
+  beforeMs?: number;
+  afterMs?: number;
 }
 
 interface Connection {
@@ -95,7 +100,10 @@ export class WorkerLink {
   resident = new Set<number>();
   /** Sees each call and its reply, for a timeline. A stage's step goes by its first layer. */
   watcher:
-    | { sent(call: { callId: number; layer: number }): void; replied(reply: { callId: number; busyMs: number }): void }
+    | {
+        sent(call: { callId: number; layer: number }): void;
+        replied(reply: { callId: number; busyMs: number } & OtherStages): void;
+      }
     | undefined;
 
   readonly #environment: { clock: Clock; dial: typeof dialWorker };
@@ -140,20 +148,16 @@ export class WorkerLink {
 
   send(frame: Frame & { callId: number; layer: number }): void {
     this.watcher?.sent(frame);
-    this.#write({ frame: { ...frame, handle: this.#connection?.handle } });
+    this.write({ frame: { ...frame, handle: this.#connection?.handle } });
   }
 
   sendStep(step: StageStep & { callId: number }, firstLayer: number): void {
     this.watcher?.sent({ callId: step.callId, layer: firstLayer });
-    this.#write({ step });
-  }
-
-  sendSegmentCall(segmentCall: SegmentCall): void {
-    this.#write({ segmentCall });
+    this.write({ step });
   }
 
   cancel(callId: number): void {
-    this.#write({ cancel: { callId } });
+    this.write({ cancel: { callId } });
   }
 
   /** Waits for the worker's background fill, and renews `counters`. Returns the most that its cache has held. */
@@ -186,8 +190,21 @@ export class WorkerLink {
     timer.cancel();
   }
 
-  #write(request: ServeRequest): void {
-    if (this.#connection?.handle !== undefined) this.#connection.stream.write(request);
+  get isOpen(): boolean {
+    return this.#connection?.handle !== undefined;
+  }
+
+  /** Counts a call that the worker has done. */
+  account(callId: number, { busyMs, counters }: Pick<Reply, "busyMs" | "counters">, others?: OtherStages): void {
+    this.watcher?.replied({ callId, busyMs, ...others });
+    this.calls++;
+    this.busyMs += busyMs;
+    this.#count(counters);
+  }
+
+  /** Does nothing while the worker is away. */
+  write(request: ServeRequest): void {
+    if (this.isOpen) this.#connection?.stream.write(request);
   }
 
   #ask(request: ServeRequest): Promise<ServeResponse | undefined> {
@@ -199,15 +216,9 @@ export class WorkerLink {
 
   #receive(response: ServeResponse): void {
     const { reply } = response;
-    if (!reply) {
-      this.#connection?.waiting.shift()?.(response);
-      return;
-    }
-    this.#events.onReply(reply);
-    this.watcher?.replied(reply);
-    this.calls++;
-    this.busyMs += reply.busyMs;
-    this.#count(reply.counters);
+    if (response.opened || response.settled) this.#connection?.waiting.shift()?.(response);
+    else this.#events.onResponse(response);
+    if (!reply) return;
     for (const expert of reply.loaded) this.resident.add(expert);
     for (const expert of reply.evicted) this.resident.delete(expert);
     // Joining again also repairs the store, if a damaged record was the cause.

@@ -41,11 +41,17 @@ export class Timeline {
       const pending = new Map<number, Pick<Call, "layer" | "sentMs">>();
       link.watcher = {
         sent: ({ callId, layer }) => void pending.set(callId, { layer, sentMs: performance.now() }),
-        replied: ({ callId, busyMs }) => {
+        replied: ({ callId, busyMs, beforeMs = 0, afterMs = 0 }) => {
           const sent = pending.get(callId);
           pending.delete(callId);
           if (sent && this.#calls.length < MAX_CALLS)
-            this.#calls.push({ ...sent, node, busyMs, repliedMs: performance.now() });
+            this.#calls.push({
+              layer: sent.layer,
+              node,
+              busyMs,
+              sentMs: sent.sentMs + beforeMs,
+              repliedMs: performance.now() - afterMs,
+            });
         },
       };
     }

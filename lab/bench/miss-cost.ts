@@ -53,7 +53,7 @@ export async function measureMiss(
   let waiting = { resolve(_: Reply): void {}, reject(_: unknown): void {} };
   let lostBy: TitanError | undefined;
   const link = new WorkerLink(REAL_ENVIRONMENT, worker, {
-    onReply: (reply) => waiting.resolve(reply),
+    onResponse: ({ reply }) => reply && waiting.resolve(reply),
     onLost(cause) {
       lostBy = cause;
       waiting.reject(cause);

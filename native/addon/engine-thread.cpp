@@ -6,6 +6,18 @@
 
 namespace titan::addon {
 
+namespace {
+
+void settleHere(Napi::Env env, Napi::Promise::Deferred deferred, const Work& work) {
+  try {
+    deferred.Resolve(work()(env));
+  } catch (...) {
+    deferred.Reject(toJsError(env, std::current_exception()).Value());
+  }
+}
+
+}  // namespace
+
 EngineThread::EngineThread(Napi::Env env) {
   // Node also closes the function by itself, when it shuts down.
   auto onClosed = [mailbox = mailbox_](Napi::Env) {
@@ -20,7 +32,14 @@ EngineThread::EngineThread(Napi::Env env) {
 
 Napi::Promise EngineThread::run(Napi::Env env, Work work) {
   if (!thread_.joinable()) throw Error("cancelled", "the engine has been closed");
+  if (auto held = std::exchange(held_, std::nullopt)) enqueue(held->first, std::move(held->second));
   auto deferred = Napi::Promise::Deferred::New(env);
+  enqueue(deferred, std::move(work));
+  return deferred.Promise();
+}
+
+void EngineThread::enqueue(Napi::Promise::Deferred deferred, Work work) {
+  Napi::Env env = deferred.Env();
   if (mailbox_->pending++ == 0) mailbox_->function.Ref(env), mailbox_->owner.Ref();
   {
     std::lock_guard lock(mutex_);
@@ -39,16 +58,19 @@ Napi::Promise EngineThread::run(Napi::Env env, Work work) {
     });
   }
   queued_.notify_one();
-  return deferred.Promise();
+}
+
+Napi::Promise EngineThread::hold(Napi::Env env, Work work) {
+  return held_.emplace(Napi::Promise::Deferred::New(env), std::move(work)).first.Promise();
+}
+
+void EngineThread::runHeldHere(Napi::Env env) {
+  if (auto held = std::exchange(held_, std::nullopt)) settleHere(env, held->first, held->second);
 }
 
 Napi::Promise EngineThread::runHere(Napi::Env env, const Work& work) {
   auto deferred = Napi::Promise::Deferred::New(env);
-  try {
-    deferred.Resolve(work()(env));
-  } catch (...) {
-    deferred.Reject(toJsError(env, std::current_exception()).Value());
-  }
+  settleHere(env, deferred, work);
   return deferred.Promise();
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "calls.h"
@@ -27,7 +28,10 @@ class EngineThread {
   Napi::Promise run(Napi::Env env, Work work);
   /// Does the work at once, on the event loop. The thread must be idle.
   static Napi::Promise runHere(Napi::Env env, const Work& work);
-  bool isIdle() const { return mailbox_->pending == 0; }
+  /// Keeps the work for `runHeldHere`. If other work comes first, both go to the thread, which must now be idle.
+  Napi::Promise hold(Napi::Env env, Work work);
+  void runHeldHere(Napi::Env env);
+  bool isIdle() const { return mailbox_->pending == 0 && !held_; }
   /// Waits for the work that is queued.
   void stop();
 
@@ -35,6 +39,7 @@ class EngineThread {
   void post(std::function<void(Napi::Env)> task);
 
  private:
+  void enqueue(Napi::Promise::Deferred deferred, Work work);
   void loop();
 
   /// What the event loop needs after this object has gone.
@@ -46,6 +51,7 @@ class EngineThread {
     int pending = 0;
   };
   std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+  std::optional<std::pair<Napi::Promise::Deferred, Work>> held_;
   std::mutex mutex_;
   std::condition_variable queued_;
   std::deque<std::function<void()>> queue_;

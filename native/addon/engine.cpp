@@ -1,5 +1,7 @@
 // `Engine` of native/engine.ts: the coordinator's model.
 #include <algorithm>
+#include <future>
+#include <map>
 
 #include "bindings.h"
 #include "cache.h"
@@ -17,7 +19,12 @@ using Info = const Napi::CallbackInfo&;
 
 struct State {
   State(Napi::Env env, Napi::Object carrier) : carrier(Napi::Persistent(carrier)), thread(env) {}
-  ~State() { cancelled = true; }
+  ~State() { cancel(); }
+
+  void cancel() {
+    cancelled = true;
+    for (auto& [_, boundary] : std::exchange(awaited, {})) boundary.set_value(std::nullopt);
+  }
 
   Session& loaded() const {
     if (!ready) throw Error("cancelled", "the model is not loaded");
@@ -35,6 +42,8 @@ struct State {
   bool ready = false;
   size_t lastStepTokens = 0;
   double lastStepMs = 0;
+  /// The boundaries that steps wait for, by the number that `feed` will give.
+  std::map<uint32_t, std::promise<Boundary::Incoming>> awaited;
   EngineThread thread;  // last, so that it stops first
 };
 
@@ -71,17 +80,24 @@ Napi::Promise load(State& state, Info info) {
 }
 
 struct StageInput {
-  std::vector<uint8_t> boundary;
+  std::future<Boundary::Incoming> boundary;
   std::vector<std::pair<std::string, std::vector<uint8_t>>> tables;
-  bool compact = false, alone = false;
+  bool compact = false, alone = false, awaits = false;
 };
 
-StageInput readStageInput(Field given) {
+StageInput readStageInput(State& state, Field given) {
   if (!given.present()) return {};
   auto readTable = [](Field table) {
     return std::pair(table["name"].as<std::string>(), table["rows"].bytes<uint8_t>());
   };
-  StageInput input{given["boundary"].bytes<uint8_t>(), given["tables"].map(readTable)};
+  std::promise<Boundary::Incoming> boundary;
+  StageInput input{boundary.get_future(), given["tables"].map(readTable)};
+  input.awaits = given["awaits"].present();
+  if (!input.awaits) {
+    boundary.set_value(given["boundary"].bytes<uint8_t>());
+  } else if (!state.awaited.try_emplace(given["awaits"].as<uint32_t>(), std::move(boundary)).second) {
+    throw Error("invalid_input", "two steps await the same boundary");
+  }
   given["compact"].into(input.compact), given["alone"].into(input.alone);
   return input;
 }
@@ -95,7 +111,7 @@ Napi::Promise step(State& state, Info info) {
   });
   state.cancelled = false;
   Session& session = state.loaded();
-  auto input = std::make_shared<StageInput>(readStageInput(info[2]));
+  auto input = std::make_shared<StageInput>(readStageInput(state, info[2]));
   size_t tokens = 0;
   for (const StepEntry& entry : entries) tokens += entry.tokens.size();
   // With a slot cache, any step may have to wait for the disk.
@@ -106,6 +122,7 @@ Napi::Promise step(State& state, Info info) {
     if (boundary) boundary->begin(std::move(input->boundary), input->compact);
     for (const auto& [name, rows] : input->tables) session.model().writeRows(name, rows);
     auto result = std::make_shared<StepResult>(session.step(entries, wantLogits));
+    if (boundary) result->elapsedMs -= boundary->waitedMs();
     auto outgoing =
         std::make_shared<std::vector<uint8_t>>(boundary ? boundary->takeOutgoing() : std::vector<uint8_t>());
     Dispatcher::Totals totals = session.local() ? session.dispatcher()->totals() : Dispatcher::Totals{};
@@ -124,11 +141,23 @@ Napi::Promise step(State& state, Info info) {
       return object;
     };
   };
-  return isShort ? EngineThread::runHere(info.Env(), work) : state.thread.run(info.Env(), std::move(work));
+  if (!isShort) return state.thread.run(info.Env(), std::move(work));
+  return input->awaits ? state.thread.hold(info.Env(), std::move(work)) : EngineThread::runHere(info.Env(), work);
+}
+
+void feed(State& state, Info info) {
+  Field boundary = info[1];
+  Boundary::Incoming incoming = boundary.present() ? std::optional(boundary.bytes<uint8_t>()) : std::nullopt;
+  auto awaited = state.awaited.extract(Field(info[0]).as<uint32_t>());
+  if (!awaited) return;
+  awaited.mapped().set_value(std::move(incoming));
+  // A step is held only while it is the engine's one step.
+  if (state.awaited.empty()) state.thread.runHeldHere(info.Env());
 }
 
 void addSequenceMethods(Napi::Object engine, std::shared_ptr<State> state) {
   exportFunction(engine, "step", [state](Info info) { return step(*state, info); });
+  exportFunction(engine, "feed", [state](Info info) { feed(*state, info); });
   exportFunction(engine, "draft", [state](Info info) {
     DraftHead* head = state->loaded().draftHead();
     if (!head) throw Error("internal", "this model was loaded without a draft head");
@@ -192,8 +221,9 @@ void addClusterMethods(Napi::Object engine, std::shared_ptr<State> state) {
   });
 }
 
-void cancel(State& state) {
-  state.cancelled = true;
+void cancel(State& state, Napi::Env env) {
+  state.cancel();
+  state.thread.runHeldHere(env);
   if (state.ready && state.session->calls()) state.session->calls()->wake();
 }
 
@@ -202,9 +232,9 @@ Napi::Value createEngine(Info info) {
   Napi::Object engine = Napi::Object::New(info.Env());
   state->thread.setOwner(engine);
   exportFunction(engine, "load", [state](Info call) { return load(*state, call); });
-  exportFunction(engine, "cancel", [state](Info) { cancel(*state); });
+  exportFunction(engine, "cancel", [state](Info call) { cancel(*state, call.Env()); });
   exportFunction(engine, "dispose", [state](Info call) {
-    cancel(*state);
+    cancel(*state, call.Env());
     state->ready = false;
     return state->thread.run(call.Env(), [&self = *state]() -> Result {
       self.session.reset();

@@ -37,6 +37,7 @@ Napi::Value toProbe(Napi::Env env, std::shared_ptr<Model> loaded) {
                        return [cuts = held->findCuts(blocks), recurrent](Napi::Env loop) {
                          Napi::Object result = Napi::Object::New(loop);
                          result["allowed"] = toArray(loop, cuts.allowed), result["splitsSequences"] = recurrent;
+                         result["lastEmbeddingReader"] = cuts.lastEmbeddingReader;
                          if (!cuts.refusal.empty()) result["refusal"] = cuts.refusal;
                          return result;
                        };

@@ -54,6 +54,8 @@ async function play({ open, calls }) {
     if (!opened) return --owed === 0;
     send([
       ...calls.map((call) => (call.frame ? { frame: { ...call.frame, handle: opened.handle } } : call)),
+      // A changed step may await its rows, or pass them on, which is then its answer.
+      ...calls.flatMap((call) => (call.step ? [{ handover: { callId: asOnTheWire(call).step.callId } }] : [])),
       { settle: {} },
     ]);
     return false;

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { stageCuts } from "../../coordinator/inference/stages/cuts.js";
 import { usageSince } from "../../coordinator/inference/usage.js";
 import { readHeader } from "../../models/gguf/reader.js";
@@ -11,7 +11,7 @@ import { withLoaded } from "../support/logits.js";
 import { scratchDir } from "../support/scratch.js";
 import { bitsAfterPrompts, bitsOf, smallestCaches, useWorkers, variedTokens } from "../support/sharding.js";
 
-const workers = useWorkers(3);
+const workers = useWorkers(4);
 const TOKENS = variedTokens(1100, 320);
 const onStages = (path, count, options, use) =>
   withLoaded(path, { threads: 1, connected: workers(count - 1), placement: "stages", ...options }, use);
@@ -23,7 +23,7 @@ describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
     ["gpt-oss", {}],
     ["deepseek2", {}],
     ["lfm2moe", {}],
-  ])("%s, with 2, 3 and 4 stages, resident and streaming", async (form, shape) => {
+  ])("%s, with 2 to 5 stages, resident and streaming", async (form, shape) => {
     const path = await generatedModel(form, { layers: 8, ...shape });
     const bits = (model) => bitsAfterPrompts(model, TOKENS, [1, 33, 1050]);
     const stock = await stockOf(path, { ctx: 2048 }, bits);
@@ -31,6 +31,7 @@ describe("logits on stages equal stock llama.cpp's, bit for bit", () => {
       [2, {}],
       [3, await smallestCaches(path)],
       [4, {}],
+      [5, {}],
     ]) {
       await onStages(path, count, { ctx: 2048, ...caches }, async (model) => {
         expect(model.topology.placement.stages).toHaveLength(count);
@@ -101,16 +102,20 @@ test("an architecture that cannot be cut is refused by name, and runs on another
   );
 });
 
-test("decoding costs one round trip a worker for each token, and little more than a row each way", async () => {
-  await onStages(await generatedModel("olmoe", { layers: 8 }), 3, {}, async (model) => {
-    await bitsAfterPrompts(model, TOKENS, [5]);
-    const before = model.usage();
-    await bitsAfterPrompts(model, TOKENS, [1], 19);
-    const { nodes } = usageSince(model.usage(), before);
-    expect(nodes.map(({ calls }) => calls)).toEqual([0, 20, 20]);
-    expect(nodes.reduce((sum, node) => sum + node.expertRows, 0)).toBe(20 * 8 * 4);
-    expect(nodes[2].wireBytes / 20).toBeLessThan(2 * 128 * 4 + 128 * 2 + 250);
-  });
+test("a token costs the coordinator a row out and a row back, and only a header for each further stage", async () => {
+  const path = await generatedModel("olmoe", { layers: 8 });
+  for (const count of [2, 5]) {
+    await onStages(path, count, {}, async (model) => {
+      await vi.waitFor(() => expect(model.supervisor.ring.hops.every(({ isDirect }) => isDirect)).toBe(true), 10_000);
+      await bitsAfterPrompts(model, TOKENS, [5]);
+      const before = model.usage();
+      await bitsAfterPrompts(model, TOKENS, [1], 19);
+      const { nodes } = usageSince(model.usage(), before);
+      expect(nodes.map(({ calls }) => calls)).toEqual([0, ...Array(count - 1).fill(20)]);
+      expect(nodes.reduce((sum, node) => sum + node.expertRows, 0)).toBe(20 * 8 * 4);
+      expect(nodes[0].wireBytes / 20).toBeLessThan(128 * 4 + 128 * 2 + 60 + 60 * (count - 1));
+    });
+  }
 });
 
 test.each(["olmoe", "lfm2moe"])(

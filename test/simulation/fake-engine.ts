@@ -63,6 +63,7 @@ export class FakeEngine {
   #linked = new Set();
   #calls = new Map();
   #lastCallId = 0;
+  #awaited = new Map();
 
   constructor(world, carrier) {
     this.#world = world;
@@ -172,11 +173,32 @@ export class FakeEngine {
     const count = entries.reduce((sum, { tokens }) => sum + tokens.length, 0);
     const elapsedMs = 2 + count / 4;
     this.#cancelled = false;
-    return this.#whenLoaded(elapsedMs, async () => {
+    const fed = input?.awaits && this.ready && new Promise((feed) => this.#awaited.set(input.awaits, feed));
+    return this.#whenLoaded(fed ? 0 : elapsedMs, async () => {
+      if (fed) input = await this.#arrival(entries, count, { ...input, fed }, elapsedMs);
       await Promise.all([...this.#linked].map((node) => this.#call(node)));
       this.#check(entries, count);
       return Object.assign(this.#compute(entries, input), { elapsedMs, logits: NO_LOGITS, dispatch: DISPATCH });
     });
+  };
+
+  /** A step that is given up has begun, and leaves a recurrent state spoilt, or without checkpoints empty. */
+  async #arrival(entries, count, input, elapsedMs) {
+    this.#check(entries, count);
+    const boundary = await input.fed;
+    if (!boundary) {
+      const unsampled = entries.map((entry) => ({ ...entry, sample: false }));
+      if (this.options.context.checkpoints > 0) this.#compute(unsampled, { boundary: Buffer.alloc(4 * count) });
+      else if (this.#world.recurrent) for (const { sequence } of entries) this.#cut(sequence, 0);
+      throw new TitanError("cancelled", "interrupted");
+    }
+    await this.#world.clock.sleep(elapsedMs);
+    return { ...input, boundary };
+  }
+
+  feed = (awaited, boundary) => {
+    this.#awaited.get(awaited)?.(boundary);
+    this.#awaited.delete(awaited);
   };
 
   #check(entries, count) {
@@ -246,10 +268,11 @@ export class FakeEngine {
 
   cancel = () => {
     this.#cancelled = true;
+    for (const awaited of this.#awaited.keys()) this.feed(awaited, null);
   };
 
   dispose = () => {
-    this.#cancelled = true;
+    this.cancel();
     this.ready = false;
     return this.#run(0, () => void this.#world.loaded.delete(this));
   };

@@ -1,18 +1,20 @@
-// A worker's real expert service, on a machine that can be killed, frozen or drained, behind a link in memory.
+// A worker's real expert service, on a machine that can be killed, frozen, drained or cut off from the next, behind a link in memory.
 import { EventEmitter } from "node:events";
 import { TitanError } from "../../core/errors.js";
 import { fromStatus } from "../../proto/calls.js";
-import { ExpertService } from "../../proto/services.js";
+import { ExpertService, PeerService } from "../../proto/services.js";
 import { expertService } from "../../worker/experts/expert-service.js";
 import { FakeDisk } from "./fake-disk.js";
 import { cacheStatus, FakeEngine } from "./fake-engine.js";
 
 const { Serve } = ExpertService.service;
+const { HandOver } = PeerService.service;
 /** How long keepalive takes to give a silent peer up. */
 const KEEPALIVE_MS = 2000;
 
 export class FakeMachine {
   name;
+  address = "127.0.0.1:1";
   hello;
   disk;
   #world;
@@ -21,11 +23,23 @@ export class FakeMachine {
   /** While it is frozen: what would have crossed its links. */
   #held;
   #streams = new Set();
+  /** Whether what it sends to other workers is lost in silence. */
+  #partition = false;
+  /** Functions that break the hops from it and to it. */
+  #hops = new Set();
 
   constructor(world, number) {
     this.#world = world;
     this.name = `worker${number}`;
-    this.hello = { nodeId: String(number).repeat(32), backend: "cpu", device: "fake" };
+    this.hello = {
+      nodeId: String(number).repeat(32),
+      backend: "cpu",
+      device: "fake",
+      instanceId: this.name,
+      addresses: [],
+    };
+    // Some have the keys of release 0.1.0.
+    this.hello.acceptsPeers = world.random.below(8) > 0;
     this.disk = new FakeDisk(world);
     this.#start();
   }
@@ -50,16 +64,16 @@ export class FakeMachine {
     };
     const options = { name: this.name, backend: "cpu", threads: 1, memoryBytes: 1e9, idleMs: world.idleMs };
     const context = { options, drain, native, clock: world.clock, device: this.hello, store: { pin: () => () => {} } };
-    this.#process = {
-      drain,
-      engines,
-      serve: expertService({ ...context, openPromptDisk: () => this.disk }).handlers.Serve,
-    };
+    const dialHop = (...request) => this.#dialHop(process, ...request);
+    const { handlers, HandOver } = expertService({ ...context, dialHop, openPromptDisk: () => this.disk });
+    const process = { drain, engines, serve: handlers.Serve, takeHandovers: HandOver };
+    this.#process = process;
   }
 
   kill() {
     this.disk.cutPower();
     for (const stream of this.#streams) stream.break("closed the connection");
+    for (const lose of this.#hops) lose(1);
     for (const engine of this.#process?.engines ?? []) void engine.dispose();
     this.#process = this.#held = undefined;
   }
@@ -69,6 +83,11 @@ export class FakeMachine {
     const held = [];
     this.#held = held;
     for (const stream of this.#streams) this.#giveUpLater(stream, held);
+  }
+
+  partition() {
+    this.#partition = true;
+    for (const lose of this.#hops) lose(KEEPALIVE_MS, this);
   }
 
   #giveUpLater(stream, held) {
@@ -83,7 +102,7 @@ export class FakeMachine {
   /** Undoes whatever has happened to it. */
   return() {
     const held = this.#held ?? [];
-    this.#held = undefined;
+    [this.#held, this.#partition] = [undefined, false];
     for (const deliver of held) deliver();
     if (this.#process) this.drain(false);
     else this.#start();
@@ -103,6 +122,38 @@ export class FakeMachine {
       lastMs = Math.max(lastMs + 0.001, clock.nowMs() + 0.2 + random.below(20) / 10);
       clock.after(lastMs - clock.nowMs(), pass);
     };
+  }
+
+  /** A stream to the next stage. What is on its way when it breaks is lost. */
+  #dialHop(process, { instanceId }, ticket, { onOpen, onEnd }) {
+    const { clock, machines, figures } = this.#world;
+    const next = machines.find(({ name }) => name === instanceId);
+    let [open, broken] = [true, false];
+    const isUp = () => open && !broken && this.#process === process;
+    const [there, back] = [next.#pipe(isUp), this.#pipe(isUp)];
+    const end = () => open && this.#process === process && onEnd(new TitanError("unavailable", "it cannot be reached"));
+    const lose = (afterMs, sender = this) => {
+      if (sender !== this || broken) return;
+      broken = true;
+      clock.after(afterMs, end);
+    };
+    const call = Object.assign(new EventEmitter(), { write: () => back(onOpen), end: () => back(end) });
+    call.on("error", () => back(end));
+    const write = (handover) => {
+      const bytes = HandOver.requestSerialize(handover);
+      if (handover.callId) figures[isUp() ? "directHandovers" : "lostHandovers"]++;
+      there(() => call.emit("data", HandOver.requestDeserialize(bytes)));
+    };
+    for (const machine of [this, next]) machine.#hops.add(lose);
+    if (this.#partition || !next.#process) lose(this.#partition ? KEEPALIVE_MS : 1);
+    next.#process?.takeHandovers(call);
+    write({ ticket });
+    const close = () => {
+      open = false;
+      for (const machine of [this, next]) machine.#hops.delete(lose);
+      call.emit("cancelled");
+    };
+    return { write, close };
   }
 
   /** The coordinator's end of a new stream. Every message is encoded and decoded, as on a real one. */

@@ -69,7 +69,7 @@ function strike(world) {
     clock.after(random.below(pick([1, 3000])), pick([fill, () => disk.spoil(), () => disk.spoil()]));
   }
   for (let faults = machines.length > 0 ? pick([0, 1, 2, 5]) : 0; faults > 0; faults--) {
-    const [machine, fault] = [pick(machines), pick(["kill", "kill", "freeze", "drain"])];
+    const [machine, fault] = [pick(machines), pick(["kill", "kill", "freeze", "drain", "partition", "partition"])];
     const atMs = random.below(pick([300, 1000, 4000]));
     clock.after(atMs, () => machine[fault]());
     if (random.below(4) > 0) clock.after(atMs + random.below(pick([50, 1000, 4000])), () => machine.return());
@@ -144,7 +144,7 @@ export async function simulate(seed) {
   };
 
   const system = Array.from({ length: pick([10, 70, 100, 140]) }, () => 1 + random.below(50));
-  const figures = {};
+  const { figures } = world;
   let histories = Array(pick([1, 2, 3, 5])).fill(system);
   // With a prompt cache, the server may be started again, and the clients then go on.
   for (let runs = world.reuse.promptCache ? pick([1, 2]) : 1; runs > 0 && !world.failure; runs--) {

@@ -5,7 +5,16 @@ import { simulate } from "./simulate.js";
 log.level = "silent";
 
 test("in 2,000 seeded clusters, no request that fits fails, no token is lost or repeated, and cells add up", async () => {
-  const seen = { losses: 0, memoryTokens: 0, diskTokens: 0, recomputedTokens: 0, acceptedTokens: 0, answerTokens: 0 };
+  const seen = {
+    losses: 0,
+    directHandovers: 0,
+    lostHandovers: 0,
+    memoryTokens: 0,
+    diskTokens: 0,
+    recomputedTokens: 0,
+    acceptedTokens: 0,
+    answerTokens: 0,
+  };
   let refusals = 0;
   for (let seed = 1; seed <= 2000; seed++) {
     const outcome = await simulate(seed);

@@ -37,6 +37,7 @@ export class World {
   failure;
   /** The requests that were too long for a shrunken context. */
   refusals = 0;
+  figures = { directHandovers: 0, lostHandovers: 0 };
   /** The coordinator's. */
   engine;
   model;

@@ -1,7 +1,6 @@
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
-import type { Counters } from "../../native/expert-cache.js";
 import { filled } from "../../native/hot-set.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { toStatus } from "../../proto/calls.js";
@@ -10,11 +9,15 @@ import type { Open__Output as Open } from "../../proto/generated/titan/v1/Open.j
 import type { Reply } from "../../proto/generated/titan/v1/Reply.js";
 import type { ServeRequest__Output as ServeRequest } from "../../proto/generated/titan/v1/ServeRequest.js";
 import type { ServeResponse } from "../../proto/generated/titan/v1/ServeResponse.js";
+import type { StageStep__Output as StageStep } from "../../proto/generated/titan/v1/StageStep.js";
 import { optimiseSooner } from "../../proto/tier-up.js";
 import { checkCompatible, PROTOCOL } from "../../proto/version.js";
+import type { Tickets } from "../peers/tickets.js";
+import type { Inbox } from "./inbox.js";
 import type { LoadedShare } from "./loaded-share.js";
 import type { Reservation } from "./reservation.js";
 import type { Reservations } from "./reservations.js";
+import { RingPlace } from "./ring-place.js";
 import type { ServiceContext } from "./service-context.js";
 import { WorkerStage } from "./worker-stage.js";
 
@@ -26,7 +29,8 @@ const MAX_TOKENS_BETWEEN_FRAMES = 1024;
 export type ServeCall = ServerDuplexStream<ServeRequest, ServeResponse>;
 
 type Loaded = LoadedShare["share"];
-type Result = Omit<Reply, "counters"> & { counters?: Counters };
+/** Nothing, for a step that has gone on to the next stage. */
+type Result = Reply | undefined;
 
 let lastHandle = 0;
 let lastTicket = 0;
@@ -36,17 +40,21 @@ export class ServeStream {
   readonly #call: ServeCall;
   readonly #context: ServiceContext;
   readonly #reservations: Reservations;
+  readonly #inboxes: Tickets<Inbox>;
   readonly #handle = ++lastHandle;
   /** By ticket. */
   readonly #pending = new Map<number, { callId: number; share: Loaded | undefined }>();
   #state: { kind: "new" | "opening" | "ended" } | { kind: "open"; reservation: Reservation } = { kind: "new" };
   #tokenClock: number | undefined;
+  /** Present for a stage. */
+  #ring: RingPlace | undefined;
 
-  constructor(call: ServeCall, context: ServiceContext, reservations: Reservations) {
+  constructor(call: ServeCall, context: ServiceContext, reservations: Reservations, inboxes: Tickets<Inbox>) {
     optimiseSooner();
     this.#call = call;
     this.#context = context;
     this.#reservations = reservations;
+    this.#inboxes = inboxes;
     context.drain.on("change", this.#onDrain);
     call.on("data", (request: ServeRequest) => this.#receive(request).catch((error: unknown) => this.#fail(error)));
     call.on("cancelled", () => this.#leave());
@@ -57,15 +65,20 @@ export class ServeStream {
     if (draining) this.#fail(new TitanError("unavailable", "it has been drained"));
   };
 
-  async #receive({ open, frame, step, segmentCall, cancel, settle }: ServeRequest): Promise<void> {
+  async #receive(request: ServeRequest): Promise<void> {
+    const { open, frame, step, handover, segmentCall, cancel, halt, next, settle } = request;
     const state = this.#state;
     if (state.kind === "ended") return;
     if (state.kind === "new" && open) return this.#open(open);
     if (state.kind !== "open" || open) throw new TitanError("invalid_input", "a stream starts with one Open");
     if (frame) return this.#serve(state.reservation, frame);
-    if (step) return this.#onStage(state.reservation, step, (stage) => stage.step(step));
+    if (step) return this.#step(state.reservation, step);
+    if (handover) return this.#ring?.inbox.deliver(handover);
+    if (halt) return this.#ring?.halt(halt.callIds);
+    if (next) return this.#ring?.outbox.connect(next);
     if (segmentCall) return this.#onStage(state.reservation, segmentCall, (stage) => stage.callStore(segmentCall));
     if (settle) return this.#settle(state.reservation);
+    if (this.#ring) return this.#ring.inbox.giveUp(cancel?.callId ?? 0);
     for (const [ticket, { callId, share }] of this.#pending) if (callId === cancel?.callId) share?.cancel(ticket);
   }
 
@@ -77,6 +90,8 @@ export class ServeStream {
     const reservation = await this.#reservations.acquire(open, this.#handle);
     if (this.#state.kind !== "opening") return reservation.leave();
     this.#state = { kind: "open", reservation };
+    if (open.stage)
+      this.#ring = new RingPlace(this.#context, this.#inboxes, open.stage.runId, (sent) => this.#write(sent));
     const share = await reservation.use();
     const { arenaBytes, wantsHints, holdsAll, backend } = share.cacheStatus();
     const [handle, counters, resident] = [this.#handle, reservation.counters(), share.hotSet()];
@@ -89,14 +104,22 @@ export class ServeStream {
     const { callId, epoch, handle, tokenClock } = frame;
     const tokens = Math.min(Math.max(0, tokenClock - (this.#tokenClock ?? tokenClock)), MAX_TOKENS_BETWEEN_FRAMES);
     this.#tokenClock = tokenClock;
-    return this.#answer(reservation, { callId, epoch }, (share, ticket) => {
+    return this.#answer(reservation, { callId, epoch }, async (share, ticket) => {
       // A value that this protocol has no name for arrives as a number.
       if (typeof frame.phase !== "string" || typeof frame.codec !== "string") {
         throw new TitanError("invalid_input", `phase ${frame.phase} or codec ${frame.codec} is unknown`);
       }
-      if (handle === this.#handle && !(share instanceof WorkerStage)) return share.serve(frame, ticket, tokens);
-      throw new TitanError("invalid_input", `handle ${handle} is no share of experts on this stream`);
+      if (handle !== this.#handle || share instanceof WorkerStage) {
+        throw new TitanError("invalid_input", `handle ${handle} is no share of experts on this stream`);
+      }
+      const result = await share.serve(frame, ticket, tokens);
+      return { ...result, counters: reservation.counters(result.counters) };
     });
+  }
+
+  #step(reservation: Reservation, step: StageStep): Promise<void> {
+    const run = this.#ring?.admit(step);
+    return this.#onStage(reservation, step, async (stage) => run?.(stage, () => stage.cache && reservation.counters()));
   }
 
   #onStage(
@@ -117,13 +140,14 @@ export class ServeStream {
   ): Promise<void> {
     const ticket = ++lastTicket;
     const pending: { callId: number; share: Loaded | undefined } = { callId: call.callId, share: undefined };
-    if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES) this.#call.pause();
+    // The rows that a step awaits may come on this very stream.
+    if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES && !this.#ring?.inbox.isAwaiting)
+      this.#call.pause();
     try {
       const share = reservation.use();
       pending.share = share instanceof Promise ? await share : share;
       const result = await compute(pending.share, ticket);
-      if (call.callId !== 0)
-        this.#write({ reply: { ...result, ...call, counters: reservation.counters(result.counters) } });
+      if (result && call.callId !== 0) this.#write({ reply: Object.assign(result, call) });
     } catch (thrown) {
       const { code, message } = toTitanError(thrown);
       if (code !== "cancelled") log.warn(`a call of ${reservation.open.coordinator} failed: ${message}`);
@@ -156,6 +180,7 @@ export class ServeStream {
     const state = this.#state;
     this.#state = { kind: "ended" };
     this.#context.drain.off("change", this.#onDrain);
+    this.#ring?.close();
     if (state.kind !== "open") return;
     const takenOver = state.reservation.open.stage && state.reservation.user.handle !== this.#handle;
     if (!takenOver) for (const [ticket, { share }] of this.#pending) share?.cancel(ticket);

@@ -116,8 +116,8 @@ export class WorkerStage {
     return this.cache?.hotSet() ?? [];
   }
 
-  /** Steps run in the order of the calls. */
-  async step(step: StageStep): Promise<{ rows: Uint8Array; busyMs: number }> {
+  /** Steps run in the order of the calls. With `awaits`, its boundary comes by `feed`. */
+  async step(step: StageStep, awaits?: number): Promise<{ rows: Uint8Array; busyMs: number }> {
     const stray = step.tables.find(({ name }) => !LOOKUP_TABLE.test(name));
     if (stray) throw new TitanError("invalid_input", `${stray.name.slice(0, 80)} is not a table of this stage`);
     const { changes, entries } = step;
@@ -131,8 +131,15 @@ export class WorkerStage {
       tokens: Array.from({ length: entry.tokenCount }, () => row++),
       sample: false,
     }));
-    const [, result] = await Promise.all([this.#apply(changes), this.#engine.step(numbered, false, step)]);
+    const [, result] = await Promise.all([
+      this.#apply(changes),
+      this.#engine.step(numbered, false, { ...step, awaits }),
+    ]);
     return { rows: result.boundary, busyMs: result.elapsedMs };
+  }
+
+  feed(awaited: number, boundary: Uint8Array | null): void {
+    this.#engine.feed(awaited, boundary);
   }
 
   async callStore({ changes, ...call }: SentCall): Promise<{ lacking: number[] }> {

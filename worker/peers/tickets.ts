@@ -10,8 +10,12 @@ export class Tickets<Receiver> {
     return () => void (this.#receivers.get(ticket) === receiver && this.#receivers.delete(ticket));
   }
 
+  find(ticket: string): Receiver | undefined {
+    return this.#receivers.get(ticket);
+  }
+
   redeem(ticket: string): Receiver {
-    const receiver = this.#receivers.get(ticket);
+    const receiver = this.find(ticket);
     if (receiver) return receiver;
     throw new TitanError("permission_denied", "no coordinator has told it to expect this");
   }

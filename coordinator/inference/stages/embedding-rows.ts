@@ -1,6 +1,6 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { TitanError } from "../../../core/errors.js";
-import type { BlockRange, FileTensor, ModelOutline } from "../../../models/outline.js";
+import type { BlockRange, FileTensor } from "../../../models/outline.js";
 import type { StageInput } from "../../../native/stage.js";
 import type { Tables } from "../environment.js";
 import type { LoadPlan } from "../load-plan.js";
@@ -9,16 +9,16 @@ import type { LoadPlan } from "../load-plan.js";
 export class EmbeddingRows implements Tables {
   readonly #descriptors: number[];
   readonly #tables = new WeakMap<BlockRange, FileTensor[]>();
-  readonly #outline: ModelOutline | undefined;
+  readonly #stages: LoadPlan["stages"];
 
   constructor({ layout, stages }: LoadPlan) {
-    this.#outline = stages?.outline;
+    this.#stages = stages;
     this.#descriptors = layout.files.map(({ path }) => openSync(path, "r"));
   }
 
   /** Synchronous, since a row is a few kilobytes that the page cache usually has, and a token waits for it. */
   read(range: BlockRange, tokens: number[]): StageInput["tables"] {
-    const tables = this.#tables.get(range) ?? this.#outline?.lookupTables(range) ?? [];
+    const tables = this.#tables.get(range) ?? this.#tablesOf(range);
     this.#tables.set(range, tables);
     return tables.map(({ name, file, offset, bytes, shape: [, count = 1] }) => {
       const rowBytes = bytes / count;
@@ -31,6 +31,13 @@ export class EmbeddingRows implements Tables {
       }
       return { name, rows };
     });
+  }
+
+  #tablesOf(range: BlockRange): FileTensor[] {
+    const { outline, lastEmbeddingReader = 0 } = this.#stages ?? {};
+    const isRead = ({ name }: FileTensor): boolean =>
+      name !== "token_embd.weight" || range.first <= lastEmbeddingReader;
+    return outline?.lookupTables(range).filter(isRead) ?? [];
   }
 
   close(): void {

@@ -11,10 +11,10 @@ import { type Environment, openSegmentStore } from "../environment.js";
 import type { LoadPlan } from "../load-plan.js";
 import { engineOptions, shardedLayer } from "../model-file.js";
 import type { TopologyStage } from "../topology.js";
-import type { StageRunner } from "./pipeline.js";
+import type { StageState } from "./pipeline.js";
 
 /** A lost worker's stage, run by the coordinator from its own disk. Its experts are read as they are needed. */
-export class LocalStage implements StageRunner {
+export class LocalStage implements StageState {
   readonly #engine: Engine;
   readonly #environment: Environment;
   #store: SegmentStore | undefined;

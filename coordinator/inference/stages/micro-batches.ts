@@ -44,9 +44,15 @@ export function microBatches(entries: StepEntry[], size: number, apart: boolean)
 }
 
 export interface Route {
-  /** The stages before the last, each as a function from one boundary to the next. */
+  /** How many stages come before the last. */
+  stages: number;
+  /** Those stages, as functions from one boundary to the next. Workers that follow each other are one. */
   upstream: ((batch: StepEntry[], boundary: Uint8Array) => Promise<Uint8Array>)[];
-  last(batch: StepEntry[], boundary: Uint8Array): Promise<StepResult>;
+  /** Keeps the batches that are among workers from going on to the next. */
+  halt(): void;
+  /** Whether the last stage may begin before its boundary has come, since it has nothing else to do. */
+  startsAhead: boolean;
+  last(batch: StepEntry[], boundary: Uint8Array | Promise<Uint8Array>): Promise<StepResult>;
 }
 
 /** Batches on their way through the stages. Stages answer in order, which keeps the batches in order. */
@@ -86,22 +92,27 @@ class BatchesInTransit {
       trip.catch(() => {});
       this.#travelling.push(trip);
     }
-    const [boundary] = await Promise.race([this.#interrupted, Promise.all(this.#travelling.slice(at, arrived))]);
-    return Promise.race([
-      this.#interrupted,
-      this.#route.last(this.#batches[at] as StepEntry[], boundary as Uint8Array),
-    ]);
+    const coming = Promise.race([this.#interrupted, Promise.all(this.#travelling.slice(at, arrived))]).then(
+      ([boundary]) => boundary as Uint8Array,
+    );
+    const result = this.#route.last(this.#batches[at] as StepEntry[], this.#route.startsAhead ? coming : await coming);
+    return (await Promise.race([this.#interrupted, Promise.all([coming, result])]))[1];
   }
 
   /** Lets no batch go on to another stage, and waits for the stages to answer. */
   async drain(): Promise<void> {
-    this.#stopped = true;
+    this.#halt();
     await Promise.race([this.#interrupted, Promise.allSettled(this.#travelling)]);
   }
 
   stop(): void {
-    this.#stopped = true;
+    this.#halt();
     this.#unlisten();
+  }
+
+  #halt(): void {
+    if (!this.#stopped) this.#route.halt();
+    this.#stopped = true;
   }
 }
 
@@ -117,7 +128,7 @@ export async function overlap(batches: EntrySlice[][], route: Route, signal?: Ab
       // Sampling cannot be undone, so it waits until no worker can fail this step any more.
       const arrived = batch.some(({ sample }) => sample) ? batches.length : at + 1;
       // One more than there are stages, so that none waits for the wire.
-      results.push(await transit.finish(at, { launched: at + route.upstream.length + 2, arrived }));
+      results.push(await transit.finish(at, { launched: at + route.stages + 2, arrived }));
     }
     return joinResults(batches, results);
   } finally {
@@ -179,7 +190,7 @@ export async function verifyOverlapped(
 ): Promise<StepResult> {
   const batches = cutDraft(entry, size).map((slice) => [slice]);
   const transit = new BatchesInTransit(batches, route, signal);
-  const run = (at: number): Promise<StepResult> => transit.finish(at, { launched: at + route.upstream.length + 1 });
+  const run = (at: number): Promise<StepResult> => transit.finish(at, { launched: at + route.stages + 1 });
   try {
     let result = await run(0);
     for (let at = 1; at < batches.length; at++) {

@@ -3,7 +3,7 @@ import type { StepEntry, StepResult } from "../../../native/engine.js";
 import type { SequenceChange } from "../../../native/kv-cache.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
 import type { SegmentCall, SegmentStore } from "../../../native/segment-store.js";
-import type { StepFlags } from "../../../native/stage.js";
+import type { StageInput } from "../../../native/stage.js";
 import { takeoverBytes } from "../../placement/failover.js";
 import { streamingBatchTokens } from "../../placement/long-steps.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
@@ -16,14 +16,23 @@ import { CacheLost, type Executor, type StepOptions } from "../sequences.js";
 import type { TopologyStage } from "../topology.js";
 import { microBatches, overlap, overlappingSize, type Route, verifyOverlapped } from "./micro-batches.js";
 import { readNgramRows } from "./ngram-rows.js";
+import type { Ring } from "./ring.js";
 
-/** Runs a stage that comes before the coordinator's own. Steps and changes take effect in the order given. */
-export interface StageRunner {
-  /** Takes the boundary of the stage before, and gives its own. Fails with `not_found` if its KV cache is gone. */
-  step(entries: StepEntry[], boundary: Uint8Array, flags: StepFlags): Promise<Uint8Array>;
+/** The KV cache of a stage that comes before the coordinator's own. Calls take effect in order with its steps. */
+export interface StageState {
   change(change: SequenceChange): void;
   /** See `SegmentStore.call`. */
   callStore(call: SegmentCall): Promise<number[]>;
+}
+
+/** Each stage that the coordinator has taken over is a leg of its own, and the workers between those are one. */
+function legsOf(stages: readonly TopologyStage[]): { first: number; stages: TopologyStage[] }[] {
+  const legs: ReturnType<typeof legsOf> = [];
+  for (const [at, stage] of stages.entries()) {
+    if (at === 0 || stage.takeover || stages[at - 1]?.takeover) legs.push({ first: at, stages: [] });
+    legs.at(-1)?.stages.push(stage);
+  }
+  return legs;
 }
 
 /** Runs steps through the workers' stages and then the coordinator's. Several may be in flight. */
@@ -34,6 +43,7 @@ export class Pipeline implements Executor {
   readonly #stages: StagePlan;
   readonly #meter: Meter;
   #stepsInFlight = 0;
+  #lastAwaited = 0;
 
   constructor(model: LoadedModel, stages: StagePlan, meter: Meter, store: SegmentStore | undefined) {
     this.#store = store;
@@ -85,7 +95,7 @@ export class Pipeline implements Executor {
     if (!supervisor.state.cachesIntact) return all;
     const answers = topology.stages.map((stage) =>
       supervisor
-        .runnerOf(stage)
+        .stateOf(stage)
         .callStore(call)
         .catch(() => all),
     );
@@ -95,7 +105,7 @@ export class Pipeline implements Executor {
 
   #changeUpstream(change: SequenceChange): void {
     const { topology, supervisor } = this.#model;
-    for (const stage of topology.stages) supervisor.runnerOf(stage).change(change);
+    for (const stage of topology.stages) supervisor.stateOf(stage).change(change);
   }
 
   async step(entries: StepEntry[], options: StepOptions): Promise<StepResult> {
@@ -141,31 +151,49 @@ export class Pipeline implements Executor {
     }
     const batches = microBatches(entries, this.#batchTokens(tokens), this.#stages.splitsSequences);
     const flags = { compact: plan.options.wire !== "exact", alone: batches.length === 1 && this.#stepsInFlight === 1 };
-    let ended = false;
+    const owner = { ended: false };
+    const ring = supervisor.ring as Ring;
     const route: Route = {
-      upstream: topology.stages.map((stage) => async (batch, given) => {
-        const reading = this.#ngramRows(stage, entries, batch);
-        const ngramRows = reading && (await reading);
-        if (ended) throw new TitanError("cancelled", "interrupted");
+      stages: topology.stages.length,
+      upstream: legsOf(topology.stages).map(({ first, stages }) => async (batch, boundary) => {
+        const readings = this.#stages.outline.ngrams && stages.map((stage) => this.#ngramRows(stage, entries, batch));
+        const ngramRows = readings && (await Promise.all(readings));
+        if (owner.ended) throw new TitanError("cancelled", "interrupted");
         if (!supervisor.state.cachesIntact) throw new CacheLost();
-        const boundary = await supervisor
-          .runnerOf(stage)
-          .step(batch, given, ngramRows ? { ...flags, ngramRows } : flags);
-        this.#meter.addStageBatch(stage, batch);
-        return boundary;
+        const given = await (supervisor.takeoverOf(stages[0] as TopologyStage)?.step(batch, boundary, flags) ??
+          ring.step(first, first + stages.length, { entries: batch, boundary, flags, ngramRows, owner }));
+        for (const stage of stages) this.#meter.addStageBatch(stage, batch);
+        return given;
       }),
+      halt() {
+        owner.ended = true;
+        ring.halt(owner);
+      },
+      startsAhead: flags.alone && !verifyTokens,
       last: async (batch, boundary) => {
-        const result = await engine.step(batch, logits, { boundary, tables: [], alone: flags.alone });
+        const result = await engine.step(batch, logits, {
+          ...this.#ownInput(boundary),
+          tables: [],
+          alone: flags.alone,
+        });
         this.#meter.addOwnBatch(batch, result);
         return result;
       },
     };
-    const run = verifyTokens
+    return verifyTokens
       ? verifyOverlapped(entries[0] as StepEntry, verifyTokens, route, engine.endsGeneration, signal)
       : overlap(batches, route, signal);
-    return run.finally(() => {
-      ended = true;
-    });
+  }
+
+  #ownInput(boundary: Uint8Array | Promise<Uint8Array>): Pick<StageInput, "boundary" | "awaits"> {
+    if (!(boundary instanceof Promise)) return { boundary };
+    const { engine } = this.#model;
+    const awaits = ++this.#lastAwaited;
+    boundary.then(
+      (rows) => engine.feed(awaits, rows),
+      () => engine.feed(awaits, null),
+    );
+    return { awaits };
   }
 
   /** Undefined if the stage needs none. `batch` is a part of the step `entries`. */
@@ -173,7 +201,7 @@ export class Pipeline implements Executor {
     stage: TopologyStage,
     entries: StepEntry[],
     batch: StepEntry[],
-  ): Promise<StepFlags["ngramRows"]> | undefined {
+  ): Promise<StageInput["tables"][number]> | undefined {
     const { ngrams } = this.#stages.outline;
     if (!ngrams || stage.takeover || ngrams.table.rowsPerToken(stage) === 0) return undefined;
     const { plan, sequences } = this.#model;

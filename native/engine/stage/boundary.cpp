@@ -5,6 +5,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "cluster/row-codec.h"
 #include "ggml-backend.h"
@@ -35,14 +36,25 @@ size_t compactBytes(const ggml_tensor* tensor) {
 
 }  // namespace
 
-void Boundary::begin(std::vector<uint8_t> incoming, bool compact) {
-  incoming_ = std::move(incoming), compact_ = compact;
+void Boundary::begin(std::future<Incoming> incoming, bool compact) {
+  awaited_ = std::move(incoming), compact_ = compact, waitedMs_ = 0;
   outgoing_.clear();
   failure_ = nullptr;
 }
 
+bool Boundary::arrives() {
+  if (awaited_.valid()) {
+    double startMs = nowMs();
+    incoming_ = awaited_.get();
+    waitedMs_ = nowMs() - startMs;
+  }
+  if (!incoming_) failure_ = std::make_exception_ptr(Error("cancelled", "the stage before gave nothing"));
+  return incoming_.has_value();
+}
+
 std::span<const uint8_t> Boundary::received(const ggml_tensor* tensor) {
-  std::span<const uint8_t> found = find(incoming_, placeOf(tensor).key).value_or(std::span<const uint8_t>());
+  if (!arrives()) return {};
+  std::span<const uint8_t> found = find(*incoming_, placeOf(tensor).key).value_or(std::span<const uint8_t>());
   if (found.size() == ggml_nbytes(tensor) || (!found.empty() && found.size() == compactBytes(tensor))) return found;
   failure_ = std::make_exception_ptr(Error("unsupported", "this stage needs ", ggml_nbytes(tensor), " bytes of ",
                                            tensor->name, ", and the one before it gave ", found.size()));

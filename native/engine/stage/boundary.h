@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <exception>
+#include <future>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,8 +16,14 @@ namespace titan {
 /// A tensor whose size is that of fast rows (cluster/row-codec.h) is such rows.
 class Boundary {
  public:
-  /// With `compact`, activations go out as fast rows, at half their size.
-  void begin(std::vector<uint8_t> incoming, bool compact);
+  /// Empty if the stage before will give nothing after all.
+  using Incoming = std::optional<std::vector<uint8_t>>;
+
+  /// A step may begin before its input has come. With `compact`, activations go out as fast rows, at half their size.
+  void begin(std::future<Incoming> incoming, bool compact);
+  /// Blocks until the input has come, or is known not to.
+  bool arrives();
+  double waitedMs() const { return waitedMs_; }
 
   /// ggml calls these three and cannot be told of a failure, so one waits for `check`.
   void receive(const ggml_tensor* tensor, void* data, size_t offset, size_t bytes);
@@ -35,7 +43,10 @@ class Boundary {
   /// Null, with a failure noted, if the tensor has been sent already.
   uint8_t* append(const ggml_tensor* tensor, size_t bytes);
 
-  std::vector<uint8_t> incoming_, outgoing_;
+  std::future<Incoming> awaited_;
+  Incoming incoming_;
+  std::vector<uint8_t> outgoing_;
+  double waitedMs_ = 0;
   bool compact_ = false;
   std::vector<float> values_;
   std::exception_ptr failure_;

@@ -2,10 +2,33 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <string_view>
 
 #include "stage/graph-place.h"
 
 namespace titan {
+
+namespace {
+
+int lastEmbeddingReader(ggml_cgraph* graph) {
+  std::set<const ggml_tensor*> embeddings;
+  int last = 0;
+  for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
+    const ggml_tensor* node = ggml_graph_node(graph, i);
+    const char* table = node->op == GGML_OP_GET_ROWS ? node->src[0]->name : "";
+    if (std::string_view(table + (table[0] == '~')) != "token_embd.weight" &&
+        std::ranges::none_of(node->src, [&](const ggml_tensor* source) { return embeddings.contains(source); })) {
+      continue;
+    }
+    int level = placeOf(node).level;
+    if (level == GraphPlace::kInput) embeddings.insert(node);
+    last = std::max(last, level);
+  }
+  return last;
+}
+
+}  // namespace
 
 Cuts findCuts(ggml_cgraph* graph, int blockCount) {
   std::vector<std::string> refusals(blockCount + 1);
@@ -41,6 +64,7 @@ Cuts findCuts(ggml_cgraph* graph, int blockCount) {
   }
 
   Cuts cuts;
+  cuts.lastEmbeddingReader = lastEmbeddingReader(graph);
   for (int cut = 1; cut <= blockCount; cut++) {
     if (refusals[cut].empty()) cuts.allowed.push_back(cut);
     if (cuts.refusal.empty()) cuts.refusal = refusals[cut];

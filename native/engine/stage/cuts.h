@@ -12,6 +12,8 @@ struct Cuts {
   std::vector<int> allowed;
   /// Why the first of the others is not allowed.
   std::string refusal;
+  /// The last block that reads the tokens' embeddings, rather than only what earlier blocks made of them.
+  int lastEmbeddingReader = 0;
 };
 
 /// A cut is sound if only activations cross it, and each of them has a name of its own.

@@ -95,7 +95,11 @@ ggml_backend_t StageDevices::startElsewhere(ggml_backend_dev_t device, const cha
   auto* backend = new ggml_backend{&guid, {}, device, nullptr};
   backend->iface.get_name = [](ggml_backend_t self) { return ggml_backend_dev_name(self->device); };
   backend->iface.free = [](ggml_backend_t self) { delete self; };
-  backend->iface.graph_compute = [](auto, auto) { return GGML_STATUS_SUCCESS; };
+  // By the time that ggml runs the earlier layers, llama.cpp has its graph and its inputs ready.
+  backend->iface.graph_compute = [](ggml_backend_t self, auto) {
+    Device& owner = of(self->device);
+    return owner.zone == Zone::Later || owner.stage->boundary.arrives() ? GGML_STATUS_SUCCESS : GGML_STATUS_ABORTED;
+  };
   // llama.cpp fetches every output, wherever it lies. Of those elsewhere, only a draft head's last rows are in the
   // boundary.
   backend->iface.get_tensor_async = [](auto, const ggml_tensor* tensor, void* data, size_t offset, size_t bytes) {
