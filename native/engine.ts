@@ -88,6 +88,8 @@ export interface EngineOptions extends ModelOptions {
   nodeCount: number;
   /** Whether a slow worker's call goes to the next owner before its deadline. */
   hedge: boolean;
+  /** How long the engine polls for a reply before it sleeps. */
+  pollMs?: number;
 }
 
 export interface StepEntry {

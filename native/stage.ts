@@ -18,13 +18,18 @@ export interface StoredModel {
 /** The tensors in which a stage looks up a row for each token. */
 export const LOOKUP_TABLE = /(^|_)token_embd\.weight$|tid2eid/;
 
+export interface TableRows {
+  name: string;
+  rows: Uint8Array;
+}
+
 export interface StageInput {
   /** What the stage before gave. */
   boundary?: Uint8Array;
   /** In place of `boundary`: the step prepares, and then waits for `Engine.feed` with this number. */
   awaits?: number | undefined;
   /** Written over the first rows of those tensors before the step. */
-  tables: { name: string; rows: Uint8Array }[];
+  tables?: TableRows[];
   /** Whether the stage may give its activations as 16-bit rows. */
   compact?: boolean;
   /** No other step is under way, so a short one may hold up the event loop. */

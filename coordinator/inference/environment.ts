@@ -5,7 +5,7 @@ import { addon, type BackendChoice, type Device } from "../../native/addon.js";
 import type { Carrier, Engine } from "../../native/engine.js";
 import { type PromptDisk, PromptFolder } from "../../native/prompt-folder.js";
 import { SegmentStore } from "../../native/segment-store.js";
-import type { StageInput } from "../../native/stage.js";
+import type { TableRows } from "../../native/stage.js";
 import { deployNode } from "./deploy-node.js";
 import type { LoadPlan } from "./load-plan.js";
 import { EmbeddingRows } from "./stages/embedding-rows.js";
@@ -14,7 +14,7 @@ import { dialWorker } from "./worker-link.js";
 /** The lookup tables, which stay with the coordinator. */
 export interface Tables {
   /** The rows that a stage needs for these tokens. */
-  read(range: BlockRange, tokens: number[]): StageInput["tables"];
+  read(range: BlockRange, tokens: number[]): TableRows[];
   close(): void;
 }
 

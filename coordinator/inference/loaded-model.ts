@@ -22,6 +22,8 @@ import { COORDINATOR, type Topology } from "./topology.js";
 import type { Usage } from "./usage.js";
 import type { WorkerLink } from "./worker-link.js";
 
+const MAX_UNYIELDING_MS = 20;
+
 /** A model that is ready to compute, on the coordinator and its workers. */
 export class LoadedModel {
   readonly plan: LoadPlan;
@@ -157,15 +159,29 @@ export class LoadedModel {
   /** The whole KV cache is in this process, so no worker can take any of it away. */
   #localExecutor(store: SegmentStore | undefined): Executor {
     const { engine, plan } = this;
+    const { clock } = this.environment;
     const cancel = (): void => engine.cancel();
+    let yieldedAtMs = 0;
     const step = async (entries: StepEntry[], { logits = false, signal }: StepOptions): Promise<StepResult> => {
       if (plan.options.routeBias && this.supervisor.links.size > 0)
         await engine.useRemoteResidency(heldByWorkers(this));
       signal?.throwIfAborted();
+      const alone =
+        this.supervisor.links.size === 0 && entries.every(({ tokens, outputs }) => tokens.length <= outputs);
+      const stepping = engine.step(entries, logits, { alone });
       signal?.addEventListener("abort", cancel);
-      const result = await engine.step(entries, logits).finally(() => signal?.removeEventListener("abort", cancel));
-      this.#meter.addOwnBatch(entries, result);
-      return result;
+      try {
+        const result = await stepping;
+        this.#meter.addOwnBatch(entries, result);
+        // Such a step may have run on the event loop, where one after another would starve sockets and signals.
+        if (alone && clock.nowMs() - yieldedAtMs > MAX_UNYIELDING_MS) {
+          await clock.yield();
+          yieldedAtMs = clock.nowMs();
+        }
+        return result;
+      } finally {
+        signal?.removeEventListener("abort", cancel);
+      }
     };
     return {
       step,

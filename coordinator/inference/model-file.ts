@@ -1,4 +1,5 @@
 import { toTitanError } from "../../core/errors.js";
+import { pollMs } from "../../core/polling.js";
 import type { ExpertLayer, ModelLayout } from "../../models/layout.js";
 import { addon } from "../../native/addon.js";
 import type { EngineOptions, ModelOptions, Probe, ShardedLayer, Vocabulary } from "../../native/engine.js";
@@ -36,6 +37,7 @@ export function engineOptions(plan: LoadPlan, shardedLayers: ShardedLayer[], bud
     wire: options.wire ?? "fast",
     nodeCount: 1,
     hedge: options.hedge ?? true,
+    pollMs: pollMs(plan.device.backend),
   };
 }
 

@@ -3,6 +3,7 @@ import type { Timer } from "../../core/clock.js";
 import { type TitanError, toTitanError } from "../../core/errors.js";
 import type { NodeId } from "../../core/ids.js";
 import { log } from "../../core/log.js";
+import { pollMs } from "../../core/polling.js";
 import type { Engine } from "../../native/engine.js";
 import { type Counters, makeCounters } from "../../native/expert-cache.js";
 import type { Open } from "../../proto/generated/titan/v1/Open.js";
@@ -43,10 +44,16 @@ export class Supervisor {
     this.#state = initialState(topology);
     for (const id of this.#state.workers.keys()) {
       const { index } = this.#node(id);
-      const link: WorkerLink = new WorkerLink(environment, workers[index - 1] as WorkerHandle, {
-        onLost: (cause) => void this.dispatch({ kind: "lost", worker: id, cause }),
-        onResponse: (response) => (this.ring ? this.ring.receive(id, response) : this.#deliver(index, link, response)),
-      });
+      const link: WorkerLink = new WorkerLink(
+        environment,
+        workers[index - 1] as WorkerHandle,
+        {
+          onLost: (cause) => void this.dispatch({ kind: "lost", worker: id, cause }),
+          onResponse: (response) =>
+            this.ring ? this.ring.receive(id, response) : this.#deliver(index, link, response),
+        },
+        pollMs(plan.device.backend),
+      );
       this.links.set(id, link);
     }
     this.ring = plan.stages && new Ring(topology.stages, this.links, environment.openTables(plan), environment.clock);

@@ -1,5 +1,6 @@
 import type { Clock } from "../../core/clock.js";
 import { isErrorCode, TitanError, toTitanError } from "../../core/errors.js";
+import { keepPolling } from "../../core/polling.js";
 import { type Counters, countersSince, countersThen, makeCounters } from "../../native/expert-cache.js";
 import { fromStatus } from "../../proto/calls.js";
 import { CONNECT_TIMEOUT_MS } from "../../proto/channel.js";
@@ -108,10 +109,17 @@ export class WorkerLink {
 
   readonly #environment: { clock: Clock; dial: typeof dialWorker };
   readonly #events: LinkEvents;
+  readonly #pollMs: number;
   #connection: Connection | undefined;
   #lastReading: Counters = makeCounters();
 
-  constructor(environment: { clock: Clock; dial: typeof dialWorker }, worker: WorkerHandle, events: LinkEvents) {
+  constructor(
+    environment: { clock: Clock; dial: typeof dialWorker },
+    worker: WorkerHandle,
+    events: LinkEvents,
+    pollMs = 0,
+  ) {
+    this.#pollMs = pollMs;
     this.#environment = environment;
     this.worker = worker;
     this.#events = events;
@@ -148,11 +156,13 @@ export class WorkerLink {
 
   send(frame: Frame & { callId: number; layer: number }): void {
     this.watcher?.sent(frame);
+    keepPolling(this.#pollMs);
     this.write({ frame: { ...frame, handle: this.#connection?.handle } });
   }
 
   sendStep(step: StageStep & { callId: number }, firstLayer: number): void {
     this.watcher?.sent({ callId: step.callId, layer: firstLayer });
+    keepPolling(this.#pollMs);
     this.write({ step });
   }
 

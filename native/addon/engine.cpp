@@ -17,6 +17,9 @@ namespace {
 
 using Info = const Napi::CallbackInfo&;
 
+/// A step that is alone keeps no other from its turn, so it may block the event loop for longer than a call may.
+constexpr double kMaxBlockingStepMs = 16;
+
 struct State {
   State(Napi::Env env, Napi::Object carrier) : carrier(Napi::Persistent(carrier)), thread(env) {}
   ~State() { cancel(); }
@@ -91,15 +94,22 @@ StageInput readStageInput(State& state, Field given) {
     return std::pair(table["name"].as<std::string>(), table["rows"].bytes<uint8_t>());
   };
   std::promise<Boundary::Incoming> boundary;
-  StageInput input{boundary.get_future(), given["tables"].map(readTable)};
+  StageInput input{boundary.get_future(), {}};
+  if (Field tables = given["tables"]; tables.present()) input.tables = tables.map(readTable);
   input.awaits = given["awaits"].present();
   if (!input.awaits) {
-    boundary.set_value(given["boundary"].bytes<uint8_t>());
+    boundary.set_value(given["boundary"].present() ? given["boundary"].bytes<uint8_t>() : std::vector<uint8_t>());
   } else if (!state.awaited.try_emplace(given["awaits"].as<uint32_t>(), std::move(boundary)).second) {
     throw Error("invalid_input", "two steps await the same boundary");
   }
   given["compact"].into(input.compact), given["alone"].into(input.alone);
   return input;
+}
+
+bool mayWaitForDisk(const Session& session) {
+  if (!session.local()) return false;
+  ExpertNode::Status status = session.local()->status();
+  return !status.holdsAll || status.filling;
 }
 
 Napi::Promise step(State& state, Info info) {
@@ -114,9 +124,8 @@ Napi::Promise step(State& state, Info info) {
   auto input = std::make_shared<StageInput>(readStageInput(state, info[2]));
   size_t tokens = 0;
   for (const StepEntry& entry : entries) tokens += entry.tokens.size();
-  // With a slot cache, any step may have to wait for the disk.
-  bool isShort = input->alone && !session.local() && state.thread.isIdle() && tokens <= state.lastStepTokens &&
-                 state.lastStepMs < kMaxBlockingMs;
+  bool isShort = input->alone && state.thread.isIdle() && tokens <= state.lastStepTokens &&
+                 state.lastStepMs < kMaxBlockingStepMs && !mayWaitForDisk(session);
   Work work = [=, &state, &session, wantLogits = Field(info[1]).as<bool>()]() -> Result {
     Boundary* boundary = session.model().boundary();
     if (boundary) boundary->begin(std::move(input->boundary), input->compact);

@@ -18,6 +18,7 @@ ShardOptions readShards(Field layers, Field given) {
                       .codec = given["wire"].as<std::string>() == "fast" ? Codec::Fast : Codec::Exact,
                       .nodeCount = given["nodeCount"],
                       .hedge = given["hedge"]};
+  given["pollMs"].into(shards.pollMs);
   shards.cache.repack = given["repack"];
   shards.layers = layers.map([&](Field layer) {
     shards.extents[layer["index"]] = layer["parts"].map(readExtent);

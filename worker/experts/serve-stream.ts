@@ -1,6 +1,7 @@
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { TitanError, toTitanError } from "../../core/errors.js";
 import { log } from "../../core/log.js";
+import { keepPolling, pollMs } from "../../core/polling.js";
 import { filled } from "../../native/hot-set.js";
 import { ENGINE_BUILD } from "../../native/locations.js";
 import { toStatus } from "../../proto/calls.js";
@@ -41,6 +42,7 @@ export class ServeStream {
   readonly #context: ServiceContext;
   readonly #reservations: Reservations;
   readonly #inboxes: Tickets<Inbox>;
+  readonly #pollMs: number;
   readonly #handle = ++lastHandle;
   /** By ticket. */
   readonly #pending = new Map<number, { callId: number; share: Loaded | undefined }>();
@@ -55,6 +57,7 @@ export class ServeStream {
     this.#context = context;
     this.#reservations = reservations;
     this.#inboxes = inboxes;
+    this.#pollMs = pollMs(context.device.backend);
     context.drain.on("change", this.#onDrain);
     call.on("data", (request: ServeRequest) => this.#receive(request).catch((error: unknown) => this.#fail(error)));
     call.on("cancelled", () => this.#leave());
@@ -118,6 +121,7 @@ export class ServeStream {
   }
 
   #step(reservation: Reservation, step: StageStep): Promise<void> {
+    keepPolling(this.#pollMs);
     const run = this.#ring?.admit(step);
     return this.#onStage(reservation, step, async (stage) => run?.(stage, () => stage.cache && reservation.counters()));
   }
@@ -154,6 +158,7 @@ export class ServeStream {
       if (call.callId !== 0) this.#write({ reply: { ...call, errorCode: code, errorMessage: message } });
     } finally {
       this.#pending.delete(ticket);
+      keepPolling(this.#pollMs);
       if (this.#call.isPaused() && !this.#call.writableNeedDrain) this.#call.resume();
     }
   }

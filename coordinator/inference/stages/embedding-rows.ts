@@ -1,7 +1,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { TitanError } from "../../../core/errors.js";
 import type { BlockRange, FileTensor } from "../../../models/outline.js";
-import type { StageInput } from "../../../native/stage.js";
+import type { TableRows } from "../../../native/stage.js";
 import type { Tables } from "../environment.js";
 import type { LoadPlan } from "../load-plan.js";
 
@@ -17,7 +17,7 @@ export class EmbeddingRows implements Tables {
   }
 
   /** Synchronous, since a row is a few kilobytes that the page cache usually has, and a token waits for it. */
-  read(range: BlockRange, tokens: number[]): StageInput["tables"] {
+  read(range: BlockRange, tokens: number[]): TableRows[] {
     const tables = this.#tables.get(range) ?? this.#tablesOf(range);
     this.#tables.set(range, tables);
     return tables.map(({ name, file, offset, bytes, shape: [, count = 1] }) => {

@@ -49,7 +49,7 @@ export class LocalStage implements StageState {
 
   async step(entries: StepEntry[], boundary: Uint8Array, { compact = false }: StepFlags): Promise<Uint8Array> {
     const unsampled = entries.map((entry) => ({ ...entry, sample: false }));
-    return (await this.#engine.step(unsampled, false, { boundary, tables: [], compact })).boundary;
+    return (await this.#engine.step(unsampled, false, { boundary, compact })).boundary;
   }
 
   /** If it fails, so does the next step, which says why. */

@@ -3,7 +3,7 @@ import type { StepEntry, StepResult } from "../../../native/engine.js";
 import type { SequenceChange } from "../../../native/kv-cache.js";
 import { autoBudgetBytes } from "../../../native/memory.js";
 import type { SegmentCall, SegmentStore } from "../../../native/segment-store.js";
-import type { StageInput } from "../../../native/stage.js";
+import type { StageInput, TableRows } from "../../../native/stage.js";
 import { takeoverBytes } from "../../placement/failover.js";
 import { streamingBatchTokens } from "../../placement/long-steps.js";
 import { minBatchTokens } from "../../placement/stage-cost.js";
@@ -173,7 +173,6 @@ export class Pipeline implements Executor {
       last: async (batch, boundary) => {
         const result = await engine.step(batch, logits, {
           ...this.#ownInput(boundary),
-          tables: [],
           alone: flags.alone,
         });
         this.#meter.addOwnBatch(batch, result);
@@ -197,11 +196,7 @@ export class Pipeline implements Executor {
   }
 
   /** Undefined if the stage needs none. `batch` is a part of the step `entries`. */
-  #ngramRows(
-    stage: TopologyStage,
-    entries: StepEntry[],
-    batch: StepEntry[],
-  ): Promise<StageInput["tables"][number]> | undefined {
+  #ngramRows(stage: TopologyStage, entries: StepEntry[], batch: StepEntry[]): Promise<TableRows> | undefined {
     const { ngrams } = this.#stages.outline;
     if (!ngrams || stage.takeover || ngrams.table.rowsPerToken(stage) === 0) return undefined;
     const { plan, sequences } = this.#model;

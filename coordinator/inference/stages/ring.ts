@@ -4,7 +4,7 @@ import type { NodeId } from "../../../core/ids.js";
 import { sum } from "../../../core/statistics.js";
 import type { StepEntry } from "../../../native/engine.js";
 import type { SequenceChange } from "../../../native/kv-cache.js";
-import type { StageInput, StepFlags } from "../../../native/stage.js";
+import type { StepFlags, TableRows } from "../../../native/stage.js";
 import type { Reply__Output as Reply } from "../../../proto/generated/titan/v1/Reply.js";
 import type { ServeResponse__Output as ServeResponse } from "../../../proto/generated/titan/v1/ServeResponse.js";
 import type { Tables } from "../environment.js";
@@ -43,7 +43,7 @@ export interface Lap {
   boundary: Uint8Array;
   flags: StepFlags;
   /** For each stage, what only the coordinator can look up for it. */
-  ngramRows?: (StageInput["tables"][number] | undefined)[] | undefined;
+  ngramRows?: (TableRows | undefined)[] | undefined;
   owner: unknown;
 }
 

@@ -24,6 +24,27 @@ void limitThinking(const llama_vocab* vocabulary, const Constraint& given, commo
   params.reasoning_budget_forced = params.reasoning_budget_end[0];
 }
 
+bool isGreedy(const llama_vocab* vocabulary, const common_params_sampling& params) {
+  int32_t suppressed = 0;
+  llama_vocab_get_suppress_tokens(vocabulary, &suppressed);
+  return params.temp == 0 && suppressed == 0 && params.logit_bias.empty() && params.penalty_repeat == 1 &&
+         params.penalty_freq == 0 && params.penalty_present == 0 && params.reasoning_budget_tokens < 0;
+}
+
+/// The first of the largest. Counting vectorises, where a search would not, and few blocks hold a new largest.
+llama_token largestOf(std::span<const float> logits) {
+  constexpr size_t kBlock = 256;
+  size_t best = 0;
+  for (size_t first = 0; first < logits.size(); first += kBlock) {
+    const size_t end = std::min(first + kBlock, logits.size());
+    const float largest = logits[best];
+    int larger = 0;
+    for (size_t i = first; i < end; i++) larger += logits[i] > largest;
+    if (larger) best = std::max_element(logits.begin() + first, logits.begin() + end) - logits.begin();
+  }
+  return llama_token(best);
+}
+
 std::vector<TokenOdds> oddsOf(std::span<const float> logits, llama_token chosen, int count) {
   float largest = std::ranges::max(logits);
   double sum = 0;
@@ -48,6 +69,7 @@ Sampler::Sampler(const llama_model* model, SamplerOptions options, const std::ve
   }
   if (options.params.temp < kMinTemperature) options.params.temp = 0;
   limitThinking(llama_model_get_vocab(model), options.constraint, options.params);
+  greedy_ = isGreedy(llama_model_get_vocab(model), options.params);
   if (!options.constraint.grammar.empty()) grammar_.emplace(llama_model_get_vocab(model), options.constraint);
   std::string reason;
   try {
@@ -60,14 +82,20 @@ Sampler::Sampler(const llama_model* model, SamplerOptions options, const std::ve
   for (llama_token token : history) common_sampler_accept(chain_.get(), token, false);
 }
 
+/// The chain copies and ranks the whole vocabulary, which takes a good part of a GPU's step.
+llama_token Sampler::propose(llama_context* context, int output) {
+  if (!greedy_) return common_sampler_sample(chain_.get(), context, output);
+  return largestOf({llama_get_logits_ith(context, output), size_t(vocabularySize_)});
+}
+
 llama_token Sampler::choose(llama_context* context, int output) {
-  llama_token token = common_sampler_sample(chain_.get(), context, output);
+  llama_token token = propose(context, output);
   if (grammar_ && !grammar_->allows(token)) {
     // The chain reads its logits from the context, so they are masked there and then put back.
     std::span logits(llama_get_logits_ith(context, output), size_t(vocabularySize_));
     std::vector<float> given(logits.begin(), logits.end());
     grammar_->mask(logits);
-    token = common_sampler_sample(chain_.get(), context, output);
+    token = propose(context, output);
     std::ranges::copy(given, logits.begin());
     if (!grammar_->allows(token)) throw Error("invalid_input", "the grammar allows no token here");
   }

@@ -39,10 +39,13 @@ class Sampler {
   Sampled sample(llama_context* context, int output);
 
  private:
+  llama_token propose(llama_context* context, int output);
   llama_token choose(llama_context* context, int output);
 
   common_sampler_ptr chain_;
   int vocabularySize_, logprobs_;
+  /// Whether the chain would only ever choose the largest logit.
+  bool greedy_;
   std::optional<Grammar> grammar_;
 };
 

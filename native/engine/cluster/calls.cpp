@@ -7,8 +7,8 @@
 
 namespace titan {
 
-Calls::Calls(int nodeCount, bool hedge, Transport transport)
-    : hedge_(hedge), transport_(std::move(transport)), nodes_(nodeCount) {}
+Calls::Calls(int nodeCount, bool hedge, double pollMs, Transport transport)
+    : hedge_(hedge), pollMs_(pollMs), transport_(std::move(transport)), nodes_(nodeCount) {}
 
 void Calls::setLinked(int node, bool linked, bool wantsHints, bool holdsAll) {
   std::lock_guard lock(mutex_);
@@ -41,6 +41,7 @@ void Calls::deliver(int node, uint32_t callId, std::optional<std::vector<uint8_t
   if (rows) worker.patience.answeredInTime(call.phase, call.pairs, elapsedMs);
   call.state = Call::State::Ended, call.rows = std::move(rows);
   lock.unlock();
+  replies_++;
   changed_.notify_all();
 }
 
@@ -81,6 +82,7 @@ uint32_t Calls::start(int node, Frame frame, size_t pairs) {
 
 Calls::Ended Calls::waitForOne(const std::atomic<bool>& cancelled) {
   std::unique_lock lock(mutex_);
+  const double sleepFromMs = nowMs() + pollMs_;
   while (!cancelled) {
     double now = nowMs(), wakeMs = now + 1000;
     for (auto& [id, call] : calls_) {
@@ -97,7 +99,14 @@ Calls::Ended Calls::waitForOne(const std::atomic<bool>& cancelled) {
       }
       wakeMs = std::min(wakeMs, call.giveUpMs);
     }
-    changed_.wait_for(lock, Milliseconds(wakeMs - now));
+    if (now >= sleepFromMs) {
+      changed_.wait_for(lock, Milliseconds(wakeMs - now));
+      continue;
+    }
+    const uint32_t seen = replies_;
+    lock.unlock();
+    while (replies_ == seen && nowMs() < sleepFromMs) continue;
+    lock.lock();
   }
   throw Error("cancelled", "interrupted");
 }

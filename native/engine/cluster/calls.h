@@ -33,8 +33,8 @@ class Calls {
     std::optional<std::vector<uint8_t>> rows;
   };
 
-  /// Node 0 is the coordinator. Workers start out lost.
-  Calls(int nodeCount, bool hedge, Transport transport);
+  /// Node 0 is the coordinator. Workers start out lost. A wait polls for `pollMs` before it sleeps.
+  Calls(int nodeCount, bool hedge, double pollMs, Transport transport);
 
   void setLinked(int node, bool linked, bool wantsHints, bool holdsAll);
   /// A reply to a call that was given up only shows that its worker is free again.
@@ -69,6 +69,9 @@ class Calls {
   };
 
   bool hedge_;
+  double pollMs_;
+  /// Rises with each reply, for a wait that polls without the mutex.
+  std::atomic<uint32_t> replies_ = 0;
   Transport transport_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -78,7 +78,7 @@ void Session::shard(ShardOptions options, std::unique_ptr<ExpertSource> source, 
   local_ = std::make_unique<ExpertNode>(std::move(options.layers), std::move(source), options.cache, model_.device(),
                                         threads_);
   Guesser& guesser = routing_.attach(*local_, files_, options.routers, options.cache.prefetchWidth);
-  calls_ = std::make_unique<Calls>(options.nodeCount, options.hedge, std::move(transport));
+  calls_ = std::make_unique<Calls>(options.nodeCount, options.hedge, options.pollMs, std::move(transport));
   dispatcher_ = std::make_unique<Dispatcher>(*local_, *calls_, guesser, options.codec, options.nodeCount);
   model_.experts()->serve = [this](Block& block) {
     routing_.see(block);
@@ -124,6 +124,13 @@ void Session::decode(const llama_batch& batch) {
     for (const auto& file : files_) file->checkUnchanged();
   }
   int status = llama_decode(context_.get(), batch);
+  // Checked after the reads, so that bytes from a changed file never reach the caller, and while a GPU still computes.
+  std::exception_ptr changed;
+  try {
+    for (const auto& file : files_) file->checkUnchanged();
+  } catch (const Error&) {
+    changed = std::current_exception();
+  }
   llama_synchronize(context_.get());
   std::string errors = takeGgmlErrors();
   std::exception_ptr failure = model_.experts() ? model_.experts()->takeFailure() : nullptr;
@@ -140,8 +147,7 @@ void Session::decode(const llama_batch& batch) {
     }
     model_.boundary()->check();
   }
-  // Checked after the reads, so that bytes from a changed file never reach the caller.
-  for (const auto& file : files_) file->checkUnchanged();
+  if (changed) std::rethrow_exception(changed);
 }
 
 /// `end` is the place in the batch after the entry. Each token is drawn just as it would be in a step of its own.

@@ -28,6 +28,7 @@ struct ShardOptions {
   Codec codec;
   int nodeCount;
   bool hedge;
+  double pollMs = 0;
 };
 
 struct SessionOptions {
