@@ -1,18 +1,21 @@
 // `titan deploy` against plain TCP on the test network, as root: npx tsx benchmarks/deploy.ts [HOSTS] [LAYERS] [ROUNDS]
-import { rmSync, writeFileSync } from "node:fs";
+// Then `deploy --full` to all the hosts against the same to one.
+import { rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { readLayout } from "../models/read-layout.js";
 import { generatedModel } from "../test/support/generated-models.js";
 import { createNetwork, until } from "../test/support/network/network.js";
 import { changeExperts } from "../test/sync/helpers.js";
+import { interleave } from "./support/rounds.js";
 import { sized } from "./support/tiny.js";
 
-const [hostCount = sized(3, 1), layers = sized(12, 2), rounds = sized(3, 1)] = process.argv.slice(2).map(Number);
+const [hostCount = sized(4, 2), layers = sized(12, 2), rounds = sized(3, 1)] = process.argv.slice(2).map(Number);
 const TCP_RATE = fileURLToPath(new URL("support/tcp-rate.ts", import.meta.url));
 const TCP_PORT = 7500;
+const LIFETIME_MS = 1_800_000;
 
-const network = await createNetwork({ hosts: hostCount, link: true });
+const network = await createNetwork({ hosts: hostCount, link: true, lifetimeMs: LIFETIME_MS });
 const { coordinator, hosts } = network;
 
 async function succeed(running) {
@@ -21,20 +24,28 @@ async function succeed(running) {
   return JSON.parse(stdout);
 }
 
-async function receivedBytes() {
-  const counts = hosts.map(async (host) => {
-    const links = await succeed(host.run(["ip", "-s", "-j", "link"]));
-    return links.find(({ ifname }) => ifname !== "lo").stats64.rx.bytes;
-  });
-  return (await Promise.all(counts)).reduce((sum, bytes) => sum + bytes);
+/** What has left the coordinator's interface, with all headers. */
+async function leftBytes() {
+  const links = await succeed(coordinator.run(["ip", "-s", "-j", "link"]));
+  return links.find(({ ifname }) => ifname !== "lo").stats64.tx.bytes;
 }
 
-async function deploy(model, plan) {
-  const before = await receivedBytes();
+function emptyStores() {
+  for (const host of hosts) rmSync(join(host.titanHome, "store"), { recursive: true, force: true });
+  rmSync(join(coordinator.titanHome, "cache", "hashes"), { recursive: true, force: true });
+}
+
+const rounded = (row) =>
+  Object.fromEntries(Object.entries(row).map(([name, value]) => [name, Number(value.toPrecision(4))]));
+
+async function deploy(model, plan, ...flags) {
+  const before = await leftBytes();
   const startMs = performance.now();
-  const { sent_bytes } = await succeed(coordinator.titan(["deploy", model, "--placement", plan, "--json"]));
+  const { sent_bytes } = await succeed(
+    coordinator.titan(["deploy", model, "--placement", plan, "--json", ...flags], { timeoutMs: 600_000 }),
+  );
   const seconds = (performance.now() - startMs) / 1000;
-  return { seconds, sentBytes: sent_bytes, wireBytes: (await receivedBytes()) - before };
+  return { seconds, sentBytes: sent_bytes, wireBytes: (await leftBytes()) - before };
 }
 
 try {
@@ -55,7 +66,7 @@ try {
   }));
   writeFileSync(plan, JSON.stringify({ version: 1, layers: owned }));
   await coordinator.titan(["init", ...hosts.map(({ name }) => name)]);
-  for (const host of hosts) await host.startWorker({ args: ["--backend", "cpu"] });
+  for (const host of hosts) await host.startWorker({ args: ["--backend", "cpu"], timeoutMs: LIFETIME_MS });
   hosts[0].startScript(TCP_RATE, [TCP_PORT], { timeoutMs: 600_000 });
   await until("the TCP receiver", () => hosts[0].listensOn(TCP_PORT));
   console.log(
@@ -65,8 +76,7 @@ try {
 
   const rows = [];
   for (let round = 0; round < rounds; round++) {
-    for (const host of hosts) rmSync(join(host.titanHome, "store"), { recursive: true });
-    rmSync(join(coordinator.titanHome, "cache", "hashes"), { recursive: true, force: true });
+    emptyStores();
     const tcp = await succeed(coordinator.script(TCP_RATE, [TCP_PORT, hosts[0].address, sized(300, 4)]));
     const first = await deploy(model, plan);
     const repeat = await deploy(model, plan);
@@ -80,9 +90,29 @@ try {
       "repeat weights": repeat.sentBytes,
       "1% changed: wire %": (100 * changed.wireBytes) / layout.expertBytes,
     };
-    rows.push(Object.fromEntries(Object.entries(row).map(([name, value]) => [name, Number(value.toPrecision(4))])));
+    rows.push(rounded(row));
   }
   console.table(rows);
+
+  const modelBytes = statSync(model).size;
+  const fullTo = (some) => async () => {
+    emptyStores();
+    const result = await deploy(model, "local", "--full", "--nodes", some.map(({ name }) => name).join(","));
+    if (result.sentBytes < 0.99 * some.length * modelBytes) throw new Error("a worker did not get the whole model");
+    return result;
+  };
+  const { one, all } = await interleave({ one: fullTo(hosts.slice(0, 1)), all: fullTo(hosts) }, rounds);
+  console.log(`deploy --full of ${(modelBytes / 1e9).toFixed(2)} GB, to ${hostCount} workers against one:`);
+  console.table(
+    all.map(({ seconds, wireBytes }, round) =>
+      rounded({
+        "one s": one[round].seconds,
+        "all s": seconds,
+        "all / one": seconds / one[round].seconds,
+        "sent by the coordinator / model": wireBytes / modelBytes,
+      }),
+    ),
+  );
 } finally {
   await network.down();
 }
