@@ -51,13 +51,16 @@ export function formatPlanReport(report: PlanReport): string {
       percent(other.hit_rate),
       formatBytes(other.disk_bytes_per_token),
       formatBytes(other.wire_bytes_per_token),
-      Math.round(other.round_trips_per_token),
+      Number(other.round_trips_per_token.toFixed(1)),
     ]),
   );
   const notes = [
     ...(report.stages
       ? [`Blocks: ${report.stages.map((stage) => `${stage.node} ${formatBlocks(stage)}`).join(", ")}.`]
       : []),
+    ...report.detours.map(({ from, to, reason, hint }) =>
+      `Rows from ${from} to ${to} go through the coordinator, which is slower: ${reason}. ${hint}`.trim(),
+    ),
     ...contextNotes(report),
     ...(report.paper ? ["* On paper: as the cluster file describes it, not measured."] : []),
     ...(report.nodes.some(({ source }) => source === "assumed") ? ["? Its speeds are assumed, not measured."] : []),

@@ -2,6 +2,7 @@ import type { Cluster } from "../coordinator/cluster/connect.js";
 import type { Prediction } from "../coordinator/placement/cost-model.js";
 import { layerBytes, type NodeFacts } from "../coordinator/placement/facts.js";
 import { contextWithout } from "../coordinator/placement/failover.js";
+import { detoursOf } from "../coordinator/placement/hops.js";
 import type { PlacedModel } from "../coordinator/placement/place-model.js";
 import { expertsOf } from "../coordinator/placement/placement.js";
 import { sum } from "../core/statistics.js";
@@ -65,6 +66,7 @@ export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Clust
     placement: plan.kind,
     reason: plan.reason,
     stages: plan.stages?.map(({ node, first, end }) => ({ node: plan.nodes[node]?.name, first, end })) ?? null,
+    detours: detoursOf(plan.facts, plan.stages ?? []),
     context: { tokens: context.tokens, cache_type: context.cacheType, kv_bytes: context.bytes },
     failover: (plan.stages ?? []).slice(0, -1).map((stage) => ({
       node: plan.nodes[stage.node]?.name,

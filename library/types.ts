@@ -154,6 +154,8 @@ export interface PlanReport {
   placement: "local" | "layers" | "striped" | "stages" | "file";
   reason: string;
   stages: { node: string | undefined; first: number; end: number }[] | null;
+  /** The hops between workers' stages that go through the coordinator, why, and the remedy. */
+  detours: { from: string; to: string; reason: string; hint: string }[];
   /** Without `ctx`, the one that a server would choose. `kv_bytes` is on all nodes together. */
   context: { tokens: number; cache_type: "f16" | "q8_0" | "q4_0"; kv_bytes: number };
   /** On stages: the context that is left while each worker is lost. */

@@ -11,6 +11,14 @@ export interface Rates {
   roundTripMs: number;
 }
 
+/** Why one worker's rows reach another only through the coordinator, and the remedy. */
+export interface Detour {
+  reason: string;
+  hint: string;
+}
+
+export type HopFacts = Pick<Rates, "linkBytesPerSec" | "roundTripMs"> | Detour;
+
 /** The coordinator's memory for blocks: its own, and those that it takes over. */
 export interface OwnRoom {
   bytes: number;
@@ -39,6 +47,8 @@ export interface NodeFacts extends Rates {
   machineShare: number;
   /** 0 if it computes on a GPU. */
   cpuThreads: number;
+  /** What was measured from this worker to others, by their keys. */
+  hops?: Record<string, HopFacts> | undefined;
 }
 
 export const WIRE_MODES = ["exact", "fast"] as const;
@@ -73,3 +83,5 @@ export const ASSUMED_RATES: Rates = {
 };
 
 export const layerBytes = (layer: ExpertLayer): number => layer.expertCount * layer.bytesPerExpert;
+
+export const inKeyOrder = (a: string, b: string): number => a.localeCompare(b, "en", { numeric: true });

@@ -1,6 +1,6 @@
 import { mkdir, stat } from "node:fs/promises";
 import { z } from "zod";
-import { messageOf } from "../../core/errors.js";
+import { messageOf, toTitanError } from "../../core/errors.js";
 import { JsonCache } from "../../core/json-cache.js";
 import { log } from "../../core/log.js";
 import { oneAtATime } from "../../core/one-at-a-time.js";
@@ -16,9 +16,10 @@ import type { ProbeDiskResponse__Output as Disk } from "../../proto/generated/ti
 import { hostOf, isLoopback } from "../../proto/host-port.js";
 import { lanInterfaces } from "../../proto/mdns.js";
 import { NodeService } from "../../proto/services.js";
-import { measureLink } from "../cluster/measure-link.js";
+import { measureHop, measureLink } from "../cluster/measure-link.js";
+import { checkPeerKeys } from "../cluster/peers.js";
 import type { WorkerHandle } from "../cluster/worker-handle.js";
-import type { Rates } from "./facts.js";
+import type { HopFacts, Rates } from "./facts.js";
 import { machineOf, THIS_MACHINE } from "./same-machine.js";
 
 const DAY_MS = 86_400_000;
@@ -48,29 +49,30 @@ interface Probe {
 const rates = z.record(z.string(), z.number().positive());
 const cache = new JsonCache("rates", 2, z.object({ atMs: z.number(), rates }));
 
-function cached(name: string, probe: Probe, { refresh, signal }: MeasureOptions): Promise<Measured> {
+function cached(probe: Probe, { refresh, signal }: MeasureOptions): Promise<Measured> {
   const key = [probe.what, ...probe.key];
   const oldestMs = refresh ? performance.timeOrigin : Date.now() - MAX_AGE_MS[probe.what];
   return oneAtATime(`measuring ${probe.machine}`, async () => {
     signal?.throwIfAborted();
     const known = await cache.read(key);
     if (known && known.atMs >= oldestMs && known.atMs <= Date.now()) return known.rates;
-    try {
-      const measured = rates.safeParse(await probe.run()).data;
-      if (!measured) throw new Error("the probe gave no rate");
-      await cache.write(key, { atMs: Date.now(), rates: measured });
-      return measured;
-    } catch (error) {
-      signal?.throwIfAborted();
-      log.warn(`cannot measure the ${probe.what} rate of ${name}, so a usual one is assumed: ${messageOf(error)}`);
-      return {};
-    }
+    const measured = rates.safeParse(await probe.run()).data;
+    if (!measured) throw new Error("the probe gave no rate");
+    await cache.write(key, { atMs: Date.now(), rates: measured });
+    return measured;
   });
 }
 
 async function measureAll(name: string, probes: Probe[], options: MeasureOptions): Promise<Measured> {
   const measured: Measured = {};
-  for (const probe of probes) Object.assign(measured, await cached(name, probe, options));
+  for (const probe of probes) {
+    try {
+      Object.assign(measured, await cached(probe, options));
+    } catch (error) {
+      options.signal?.throwIfAborted();
+      log.warn(`cannot measure the ${probe.what} rate of ${name}, so a usual one is assumed: ${messageOf(error)}`);
+    }
+  }
   return measured;
 }
 
@@ -132,6 +134,22 @@ export async function measureWorker(
     run: () => measureLink(worker, options.signal),
   };
   return measureAll(name, [compute, disk, link], options);
+}
+
+/** The link from one worker to another. A failure is not stored, so that its remedy counts at once. */
+export async function measureBetween(from: WorkerHandle, to: WorkerHandle, options: MeasureOptions): Promise<HopFacts> {
+  const key = [from, to].map(({ hello, address }) =>
+    isLoopback(address) ? "loopback" : [hello.nodeId, hostOf(address)],
+  );
+  const run = (): Promise<Measured> => measureHop(from, to, options.signal);
+  try {
+    checkPeerKeys(from, to);
+    return (await cached({ what: "link", key, machine: machineOf(from), run }, options)) as HopFacts;
+  } catch (error) {
+    options.signal?.throwIfAborted();
+    const { message, hint = "" } = toTitanError(error);
+    return { reason: message, hint };
+  }
 }
 
 /** The disk of the model's largest file. One that is not downloaded yet will lie under TITAN_HOME. */

@@ -12,7 +12,7 @@ import { PLANNED_KINDS, type PlannedKind } from "./candidates.js";
 import { type Cuts, choosePlan } from "./choose-plan.js";
 import type { NodeFacts, OwnRoom, WireMode } from "./facts.js";
 import { contextTokensOf, type KvCacheOptions, kvBytesOf, withKvCache } from "./kv-cache.js";
-import { withMeasuredRates } from "./measured-facts.js";
+import { withMeasuredHops, withMeasuredRates } from "./measured-facts.js";
 import { describedOffer, describedWorkerOffer, type NodeOffer, ownOffer, workerOffer } from "./node-offers.js";
 import { ownersOf } from "./placement.js";
 import { planDense } from "./plan-dense.js";
@@ -166,7 +166,10 @@ export async function gatherFacts(layout: ModelLayout, cluster: Cluster, options
   });
   const probing = { ...ownDevice(cluster, options), refresh: options.measure === "afresh" || options.replan, signal };
   const measures = options.measure || needsSpeeds(layout, assumed, options, localWorkers);
-  const nodes = measures ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
+  const rated = measures ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
+  const mayRing =
+    cluster.workers.length > 1 && allowsStages(options) && !PLANNED_KINDS.includes(placement as PlannedKind);
+  const nodes = measures && mayRing ? await withMeasuredHops(rated, cluster.workers, probing) : rated;
   const facts = { nodes, localWorkers, remember: async () => {} };
 
   if (typeof placement === "object") {

@@ -1,6 +1,7 @@
 import { TitanError } from "../../core/errors.js";
-import { ASSUMED_RATES, type NodeFacts } from "./facts.js";
+import { ASSUMED_RATES, inKeyOrder, type NodeFacts } from "./facts.js";
 import { failoverOf } from "./failover.js";
+import { shortenRing } from "./hops.js";
 import type { Placement, Stage } from "./placement.js";
 import { NOISE_TOLERANCE, type Plan, type PreviousPlan, TOLERANCE } from "./plan-placement.js";
 import { type BudgetedStage, predictStages } from "./stage-cost.js";
@@ -48,9 +49,7 @@ function pipelineOrder(nodes: NodeFacts[], previous: PreviousPlan | undefined): 
   const had = (previous?.stages ?? []).map(({ node }) => previous?.keys[node]);
   const keyOf = (node: number): string => nodes[node]?.key ?? "";
   const rank = (node: number): number => (had.includes(keyOf(node)) ? had.indexOf(keyOf(node)) : had.length);
-  return [...nodes.keys()]
-    .slice(1)
-    .sort((a, b) => rank(a) - rank(b) || keyOf(a).localeCompare(keyOf(b), "en", { numeric: true }));
+  return [...nodes.keys()].slice(1).sort((a, b) => rank(a) - rank(b) || inKeyOrder(keyOf(a), keyOf(b)));
 }
 
 /** The cut that decodes fastest; among near equals the one in use, else the one that prefills fastest. */
@@ -73,7 +72,8 @@ export function chooseStages(given: StageProblem, options: StageOptions): Budget
     });
   const before = previousStages(problem.nodes, previous);
   const [kept] = appraise(before ? [before] : []);
-  const fresh = appraise(stageCuts(problem, { workers: pipelineOrder(problem.nodes, previous), everyWorker, points }));
+  const workers = shortenRing(problem, pipelineOrder(problem.nodes, previous));
+  const fresh = appraise(stageCuts(problem, { workers, everyWorker, points }));
   const bestSpeed = Math.max(...fresh.map(({ speed }) => speed));
   if (kept && kept.speed >= bestSpeed * (1 - (previous?.sameRequest ? NOISE_TOLERANCE : TOLERANCE))) return kept.stages;
   const good = fresh.filter(({ speed }) => speed >= bestSpeed * (1 - TOLERANCE));

@@ -62,5 +62,5 @@ export function explainStages(
   if (own < other) return `${what}: ${KEPT}.`;
   const rival = ground.other.kind === "local" ? "on one machine" : `with --placement ${ground.other.kind}`;
   const speeds = `${formatSpeed(own)} against ${formatSpeed(other)} ${rival}`;
-  return `${what}: they pool memory and compute at one round trip a worker, for ${speeds}.`;
+  return `${what}: they pool memory and compute at one hop a node, for ${speeds}.`;
 }

@@ -2,7 +2,7 @@ import { sum } from "../../core/statistics.js";
 import { isDense, type ModelLayout } from "../../models/layout.js";
 import { type Prediction, predictFractions } from "./cost-model.js";
 import { DEFAULT_PROMPT_TOKENS, type NodeFacts, type Problem } from "./facts.js";
-import { callMs } from "./layer-cost.js";
+import { detoursOf, hopBytes, ringMs } from "./hops.js";
 import type { Stage } from "./placement.js";
 import { stageLayout } from "./stage-memory.js";
 
@@ -28,18 +28,14 @@ export interface BudgetedStage extends Stage {
   whole: boolean;
 }
 
-/** The rows go out and come back, and one row of embeddings goes with them. */
-export const stageWireBytes = ({ layout, wire }: Problem, rows: number): number =>
-  layout.width * ((wire === "exact" ? 4 : 2) * 2 * rows + 4);
-
 /** For batches that follow each other through stages which take `workMs`: one's way through, and the gap between two. */
 function flow(problem: Problem, stages: Stage[], workMs: number[], rows: number): { throughMs: number; gapMs: number } {
   const facts = stages.map(({ node }) => problem.nodes[node] as NodeFacts);
-  const tripMs = facts.map((own, at) => (stages[at]?.node ? callMs(own, stageWireBytes(problem, rows)) : 0));
+  const workers = stages.flatMap(({ node }) => (node === 0 ? [] : [node]));
   const machineMs = facts.map(({ machine }) =>
     sum(facts.map((other, at) => (other.machine === machine ? (workMs[at] ?? 0) * other.machineShare : 0))),
   );
-  return { throughMs: sum(workMs) + sum(tripMs), gapMs: Math.max(...workMs, ...machineMs) };
+  return { throughMs: sum(workMs) + ringMs(problem, workers, rows), gapMs: Math.max(...workMs, ...machineMs) };
 }
 
 /** Prices each stage as a model that runs alone on its node, and joins them into a pipeline. */
@@ -81,14 +77,14 @@ export function predictStages(problem: Problem, stages: BudgetedStage[]): Predic
   const prefill = flow(problem, stages, prefillMs, rows);
   const cached = parts.filter(({ whole }) => !whole);
   const missedBytes = sum(cached.map(({ usedBytes, hitRate }) => usedBytes * (1 - hitRate)));
-  const trips = (stages.length - 1) / groupRows;
+  const [ends, detours] = [stages.length > 1 ? 2 : 0, detoursOf(nodes, stages).length];
   return {
     decodeTokensPerSec: (1000 * sequences) / Math.max(decode.throughMs, groups * decode.gapMs),
     prefillTokensPerSec: (1000 * promptTokens) / (prefill.throughMs + (batches - 1) * prefill.gapMs),
     hitRate: 1 - missedBytes / (sum(cached.map(({ usedBytes }) => usedBytes)) || 1),
     diskBytesPerToken: sum(parts.map((part) => part.diskBytesPerToken)),
-    wireBytesPerToken: trips * stageWireBytes(problem, groupRows),
-    roundTripsPerToken: trips,
+    wireBytesPerToken: (ends + 2 * detours) * hopBytes(problem, 1),
+    roundTripsPerToken: (ends && stages.length + detours) / 2 / groupRows,
     nodes: nodes.map((_, node) => {
       const { usedBytes = 0, hitRate = 1, diskBytesPerToken = 0 } = parts.find((part) => part.node === node) ?? {};
       return { workShare: usedBytes / sum(parts.map((part) => part.usedBytes)), hitRate, diskBytesPerToken };

@@ -1,9 +1,9 @@
 import { sum } from "../../core/statistics.js";
 import { CPU_BLOCK_MS, cacheHitRate, sparsityOf } from "./cost-model.js";
 import type { NodeFacts } from "./facts.js";
-import { callMs, DETOUR_MS } from "./layer-cost.js";
+import { hopMs } from "./hops.js";
+import { DETOUR_MS } from "./layer-cost.js";
 import type { Stage } from "./placement.js";
-import { stageWireBytes } from "./stage-cost.js";
 import { type StageProblem, sizer, stageBudget } from "./stage-memory.js";
 
 /** The weight of even stages against a short way through them: from a tie-break to nearly all that counts. */
@@ -71,13 +71,15 @@ function cheapest(
 export function stageCuts(problem: StageProblem, { workers, everyWorker, points }: CutSearch): Stage[][] {
   const line = [...workers, 0];
   const times = stageTimes(problem, line, points);
-  const tripMs = line.map((node) => node && callMs(problem.nodes[node] as NodeFacts, stageWireBytes(problem, 1)));
+  // A worker brings a hop in and a hop out, in place of the one that passed it by.
+  const passingMs = Math.min(...workers.map((node) => hopMs(problem, 0, node, 1)));
+  const addedMs = line.map((node) => node && 2 * hopMs(problem, 0, node, 1) - passingMs);
   const cut = (evenness: number): { stages: Stage[]; ms: number } | undefined => {
     const workMs = (at: number, from: number, to: number): number => times[at]?.[from * points.length + to] ?? 0;
     const bounds = cheapest(line.length, points.length, (at, from, to) => {
       if (from === to && line[at] !== 0 && !everyWorker) return 0;
       const ms = workMs(at, from, to);
-      return (tripMs[at] ?? 0) + ms + (evenness && evenness * ms * ms);
+      return (addedMs[at] ?? 0) + ms + (evenness && evenness * ms * ms);
     });
     if (!bounds) return undefined;
     const ranges = line.map((node, at) => ({ node, at, from: bounds[at] ?? 0, to: bounds[at + 1] ?? 0 }));

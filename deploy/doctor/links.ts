@@ -1,6 +1,6 @@
 import { type ClusterConfig, COORDINATOR_NAME, type WorkerConfig } from "../../coordinator/cluster/config.js";
 import { connectWorker } from "../../coordinator/cluster/connect.js";
-import { measureLink } from "../../coordinator/cluster/measure-link.js";
+import { measureHop, measureLink } from "../../coordinator/cluster/measure-link.js";
 import { toTitanError } from "../../core/errors.js";
 import { coordinatorHost, onHost } from "../hosts.js";
 import { askCoordinator } from "../remote/ask-coordinator.js";
@@ -9,14 +9,26 @@ import { linkFinding } from "./checks.js";
 import { type Finding, failed, type NodeReport, warn } from "./finding.js";
 import { THIS_MACHINE } from "./this-machine.js";
 
-/** One at a time, since they share this machine's cable. */
+async function hopFinding(from: WorkerConfig, to: WorkerConfig): Promise<Finding> {
+  try {
+    const finding = linkFinding(await measureHop(await connectWorker(from), await connectWorker(to)));
+    return { ...finding, check: "hop", detail: `to ${to.name}: ${finding.detail}` };
+  } catch (thrown) {
+    const { message, hint = "Run `titan up`." } = toTitanError(thrown);
+    return warn("hop", `rows and weights for ${to.name} go through the coordinator: ${message}`, hint);
+  }
+}
+
+/** Each worker also dials the next, so that each dials once and is dialled once. One at a time, since they share cables. */
 export async function linksFromHere(workers: WorkerConfig[]): Promise<NodeReport[]> {
   const reports: NodeReport[] = [];
-  for (const worker of workers) {
+  for (const [at, worker] of workers.entries()) {
     const finding = await connectWorker(worker)
       .then((handle) => measureLink(handle))
       .then(linkFinding, (error: unknown) => failed("link", toTitanError(error)));
-    reports.push({ name: worker.name, findings: [finding] });
+    const next = workers[(at + 1) % workers.length] as WorkerConfig;
+    const hops = next === worker || finding.verdict === "fail" ? [] : [await hopFinding(worker, next)];
+    reports.push({ name: worker.name, findings: [finding, ...hops] });
   }
   return reports;
 }
@@ -28,7 +40,10 @@ function onlyKnownThere({ name, checks }: { name: string; checks: Finding[] }): 
   const links = checks.filter(({ check, verdict }) => check === "link" || (check === "worker" && verdict === "fail"));
   return {
     name,
-    findings: links.map((link) => ({ ...link, check: "link", detail: `from the coordinator: ${link.detail}` })),
+    findings: [
+      ...links.map((link) => ({ ...link, check: "link", detail: `from the coordinator: ${link.detail}` })),
+      ...checks.filter(({ check }) => check === "hop"),
+    ],
   };
 }
 

@@ -21,10 +21,10 @@ const blocksOf = ({ stages }, at) => stages.filter((s) => s.node === at).reduce(
 const speedOf = ({ prediction }) => prediction.decodeTokensPerSec;
 const FORCED = { placement: "stages" };
 
-test("chooses stages when the model fits only the pooled memory, at one round trip a worker", async () => {
+test("chooses stages when the model fits only the pooled memory, at one hop a node", async () => {
   const staged = await plan(macs(5, 9, 9));
   expect(staged.reason).toMatch(/^Cut the model into 3 stages: they pool memory/);
-  expect(staged.prediction).toMatchObject({ roundTripsPerToken: 2, hitRate: 1 });
+  expect(staged.prediction).toMatchObject({ roundTripsPerToken: 1.5, hitRate: 1 });
   expect(staged.alternatives.map(({ kind }) => kind)).toEqual(["local", "layers", "striped", "stages"]);
   expect((await plan(macs(5, 9, 9), { stages: false })).kind).not.toBe("stages");
 });
@@ -68,6 +68,27 @@ test("keeps the stages in use under noise, and when the workers are reordered", 
   const later = [nodes[0], { ...nodes[2], computeBytesPerSec: 60 * GB }, nodes[1]];
   const named = ({ stages, nodes }) => stages.map((stage) => ({ ...stage, node: nodes[stage.node].name }));
   expect(named(await plan(later, {}, {}, previous))).toEqual(named(first));
+});
+
+test("orders the ring by the links between workers, and prices a hop through the coordinator as two", async () => {
+  const blocked = { reason: "no route", hint: "" };
+  const ring = (hops) =>
+    plan(
+      macs(24, 24, 24, 24).map((facts) => ({ ...facts, hops: hops[facts.key] })),
+      FORCED,
+    );
+  const order = ({ stages }) => stages.map(({ node }) => node).join("");
+  const open = await ring({});
+  expect(order(open)).toBe("1230");
+  expect(order(await ring({ w1: { w2: { roundTripMs: 1, linkBytesPerSec: 1e8 } } }))).toBe("1230");
+  for (const bad of [blocked, { roundTripMs: 9, linkBytesPerSec: 1e8 }]) {
+    const around = await ring({ w1: { w2: bad }, w2: { w1: bad } });
+    expect(order(around)).not.toMatch(/12|21/);
+    expect(speedOf(around)).toBeCloseTo(speedOf(open));
+  }
+  const apart = await ring({ w1: { w2: blocked, w3: blocked }, w2: { w1: blocked }, w3: { w1: blocked } });
+  expect([open, apart].map(({ prediction }) => prediction.roundTripsPerToken)).toEqual([2, 2.5]);
+  expect(speedOf(apart)).toBeLessThan(speedOf(open));
 });
 
 test("any stages cover the blocks within every node's memory, and auto is about as fast", async () => {

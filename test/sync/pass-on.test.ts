@@ -1,35 +1,23 @@
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { readFileSync, rmSync } from "node:fs";
 import { ChannelCredentials, status } from "@grpc/grpc-js";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { connectLocalWorker } from "../../coordinator/cluster/connect.js";
-import { LocalWorker } from "../../coordinator/cluster/local-workers.js";
 import { measureHop } from "../../coordinator/cluster/measure-link.js";
 import { syncShare } from "../../coordinator/cluster/sync.js";
 import { syncModel } from "../../coordinator/cluster/sync-model.js";
 import { Swarm } from "../../coordinator/cluster/transfer/swarm.js";
 import { Throttle } from "../../coordinator/cluster/transfer/throttle.js";
 import { sum } from "../../core/statistics.js";
-import { ensureClusterKeys, issueWorkerKeys } from "../../deploy/keys.js";
+import { ensureClusterKeys } from "../../deploy/keys.js";
 import { readLayout } from "../../models/read-layout.js";
 import { addon } from "../../native/addon.js";
 import { channelOptions } from "../../proto/channel.js";
 import { readKeyFile } from "../../proto/key-files.js";
 import { BenchService, ExpertService, NodeService, PeerService, StoreService } from "../../proto/services.js";
 import { generatedModel } from "../support/generated-models.js";
-import { scratchDir } from "../support/scratch.js";
+import { workerWithKeys } from "../support/worker-with-keys.js";
 import { badRecords, everyExpert, flipByte, recordFiles } from "./helpers.js";
 
 let model, layout, workers, released;
-
-async function workerWithKeys(number, change) {
-  const keys = scratchDir();
-  const issued = JSON.parse((await issueWorkerKeys(`${number}`))["worker.json"]);
-  writeFileSync(join(keys, "worker.json"), JSON.stringify({ ...issued, ...change }));
-  const local = new LocalWorker(number, { backend: "cpu", env: { TITAN_KEYS: keys } });
-  await local.start();
-  return connectLocalWorker(local);
-}
 
 beforeAll(async () => {
   await ensureClusterKeys();
