@@ -113,7 +113,9 @@ test("a token costs the coordinator a row out and a row back, and only a header 
       const { nodes } = usageSince(model.usage(), before);
       expect(nodes.map(({ calls }) => calls)).toEqual([0, ...Array(count - 1).fill(20)]);
       expect(nodes.reduce((sum, node) => sum + node.expertRows, 0)).toBe(20 * 8 * 4);
-      expect(nodes[0].wireBytes / 20).toBeLessThan(128 * 4 + 128 * 2 + 60 + 60 * (count - 1));
+      // The last block also reads the outputs' rows of its input, which the stage before it picks out.
+      const rowsBack = model.plan.stages.own.first === 7 ? 2 : 1;
+      expect(nodes[0].wireBytes / 20).toBeLessThan(rowsBack * 128 * 4 + 128 * 2 + 60 + 60 * (count - 1));
     });
   }
 });
