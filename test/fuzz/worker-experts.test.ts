@@ -1,7 +1,6 @@
 import { existsSync, linkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
-import { ExpertCall } from "../../coordinator/inference/worker-stream.js";
 import { ExpertService } from "../../proto/services.js";
 import { generatedModel } from "../support/generated-models.js";
 import { withLoaded } from "../support/logits.js";
@@ -29,7 +28,7 @@ async function recorded(form, placement, streams) {
     sequences: 2,
     ...(streams && (await smallestCaches(path))),
   };
-  const sent = vi.spyOn(ExpertCall.prototype, "send");
+  const sent = vi.spyOn(ExpertService.service.Serve, "requestSerialize");
   await withLoaded(path, options, (model) => bitsAfterPrompts(model, variedTokens(8, 320), [3], 1));
   const requests = sent.mock.calls.map(([request]) => asOnTheWire(request));
   sent.mockRestore();

@@ -220,7 +220,7 @@ export class FakeEngine {
 
   #compute(entries, input) {
     const { first = 0, end = BLOCKS } = this.options.stage ?? {};
-    const given = first > 0 ? input.boundary : input?.tables[0]?.rows;
+    const given = first > 0 ? input.boundary : input?.tables?.[0]?.rows;
     const outputs = [];
     const result = { sampled: [], accepted: [], odds: [], failures: [] };
     for (const entry of entries) {
