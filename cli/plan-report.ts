@@ -1,3 +1,4 @@
+import { ASSUMED_ACCEPTANCE } from "../coordinator/placement/draft-gain.js";
 import { formatSpeed } from "../coordinator/placement/reason.js";
 import { formatBlocks } from "../coordinator/placement/stage-file.js";
 import { formatBytes } from "../core/units.js";
@@ -62,6 +63,11 @@ export function formatPlanReport(report: PlanReport): string {
       `Rows from ${from} to ${to} go through the coordinator, which is slower: ${reason}. ${hint}`.trim(),
     ),
     ...contextNotes(report),
+    ...(report.draft_gain > 1
+      ? [
+          `Its draft head would decode ${report.draft_gain.toFixed(2)} times as fast, if right ${100 * ASSUMED_ACCEPTANCE}% of the time.`,
+        ]
+      : []),
     ...(report.paper ? ["* On paper: as the cluster file describes it, not measured."] : []),
     ...(report.nodes.some(({ source }) => source === "assumed") ? ["? Its speeds are assumed, not measured."] : []),
     ...(report.placement === "local" ? [] : report.left_out).map(({ name, reason }) => `Left out ${name}: ${reason}.`),

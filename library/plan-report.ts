@@ -74,6 +74,7 @@ export function planReport(layout: ModelLayout, plan: PlacedModel, absent: Clust
     })),
     paper: plan.facts.some(({ source }) => source === "described"),
     predicted: predictionJson(plan.prediction),
+    draft_gain: plan.draftGain,
     nodes: plan.facts.map((facts, node) => nodeJson(layout, plan, facts, node)),
     alternatives: plan.alternatives.map(({ kind, prediction }) => ({ placement: kind, ...predictionJson(prediction) })),
     left_out: plan.leftOut,

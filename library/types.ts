@@ -162,6 +162,8 @@ export interface PlanReport {
   failover: { node: string | undefined; context_tokens: number }[];
   paper: boolean;
   predicted: PredictionReport;
+  /** What a draft head that is right 70% of the time would multiply `predicted.gen_tps` by. It is 1 without one. */
+  draft_gain: number;
   nodes: PlannedNodeReport[];
   alternatives: ({ placement: PlanReport["placement"] } & PredictionReport)[];
   left_out: { name: string; reason: string }[];

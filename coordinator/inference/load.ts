@@ -121,7 +121,7 @@ export async function previewPlacement(
           ...(await readModel(layout, { speculate: "auto", conversations: true, ...asServer }, hasWorkers)).options,
           sequences: given.sequences,
         }
-      : { ...given, ctx, stages: true };
+      : { ...given, ctx, stages: true, hasDraftHead: !!layout.draftBytes && given.wire !== "exact" };
     const nodes = await gatherFacts(layout, cluster, options);
     return { placement: place(layout, nodes, options), nodes };
   };

@@ -147,7 +147,12 @@ export function readModel(
     const forPlanner = { reservedBytes: reserved + (speculation?.draft?.bytes ?? 0), stages, cuts: staging?.cuts };
     return {
       layout,
-      options: { ...options, ...forPlanner, kvBytes: usual.use.kvBytes },
+      options: {
+        ...options,
+        ...forPlanner,
+        kvBytes: usual.use.kvBytes,
+        hasDraftHead: speculation?.draft?.kind === "mtp",
+      },
       device,
       freeBytes,
       routing,

@@ -5,6 +5,7 @@ import type { ModelLayout } from "../../models/layout.js";
 import { minimumArenaBytes } from "./arenas.js";
 import type { PlannedKind } from "./candidates.js";
 import { predict } from "./cost-model.js";
+import { draftGain } from "./draft-gain.js";
 import type { NodeFacts } from "./facts.js";
 import { kvBytesOf } from "./kv-cache.js";
 import {
@@ -131,10 +132,15 @@ export function choosePlan(problem: StageProblem, options: ChoiceOptions, previo
     const favoured = wasStaged ? previousStages(nodes, previous) : !previous?.sameRequest && sharded.kind !== "local";
     // The prompt's length must not change the choice.
     const usual = { ...problem, promptTokens: undefined };
-    const bar = predict(usual, sharded).decodeTokensPerSec * (favoured ? (wasStaged ? doubt : 1) : 1 / doubt);
+    const bar =
+      predict(usual, sharded).decodeTokensPerSec *
+      draftGain(usual, sharded) *
+      (favoured ? (wasStaged ? doubt : 1) : 1 / doubt);
     const winner = (allowed?: number[]) => {
       const stages = chooseStages(problem, { everyWorker: false, even: false, allowed, previous });
-      return stages && predictStages(usual, stages).decodeTokensPerSec >= bar ? stages : undefined;
+      return stages && predictStages(usual, stages).decodeTokensPerSec * draftGain(usual, { stages }) >= bar
+        ? stages
+        : undefined;
     };
     const hoped = winner();
     const cuts = hoped && options.cuts;

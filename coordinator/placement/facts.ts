@@ -64,6 +64,7 @@ export interface Problem {
   /** Predictions are for prompts of this length, and for this many conversations at once. */
   promptTokens?: number | undefined;
   sequences?: number | undefined;
+  hasDraftHead?: boolean | undefined;
   /** The most rows of a prefill step. */
   batchRows?: number | undefined;
 }

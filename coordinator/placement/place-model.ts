@@ -10,6 +10,7 @@ import { estimateMemory, reservedBytes, USUAL_CHUNK } from "./admission.js";
 import { resolveBudgets } from "./budgets.js";
 import { PLANNED_KINDS, type PlannedKind } from "./candidates.js";
 import { type Cuts, choosePlan } from "./choose-plan.js";
+import { draftGain } from "./draft-gain.js";
 import type { NodeFacts, OwnRoom, WireMode } from "./facts.js";
 import { contextTokensOf, type KvCacheOptions, kvBytesOf, withKvCache } from "./kv-cache.js";
 import { withMeasuredHops, withMeasuredRates } from "./measured-facts.js";
@@ -37,6 +38,8 @@ export interface PlaceOptions extends KvCacheOptions {
   wire?: WireMode | undefined;
   /** Conversations at once. */
   sequences?: number | undefined;
+  /** Whether decoding will have a draft head, which favours placements whose steps cost more than their tokens. */
+  hasDraftHead?: boolean | undefined;
   /** False rules stages out. Unless it is true, `auto` weighs them only with `cuts` or on paper. */
   stages?: boolean | undefined;
   cuts?: Cuts | undefined;
@@ -60,6 +63,8 @@ export interface PlacedModel extends Plan {
   facts: NodeFacts[];
   /** Whether every node's speeds are real ones. They are not where the plan did not need them: hide the prediction then. */
   measured: boolean;
+  /** What a draft head is expected to multiply the predicted rate of decoding by. */
+  draftGain: number;
   /** The KV cache that it was made for, and its size on all nodes together. */
   context: { tokens: number; cacheType: CacheType; bytes: number };
 }
@@ -212,6 +217,7 @@ export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOp
     promptTokens,
     sequences,
     contextTokens,
+    hasDraftHead: options.hasDraftHead,
   };
   const stages = allowsStages(options);
   const plan =
@@ -223,7 +229,13 @@ export function place(layout: ModelLayout, facts: ClusterFacts, options: PlaceOp
           previous,
         );
   const context = { tokens: contextTokens, cacheType, bytes: Math.ceil(kvBytesOf(problem.layout, contextTokens)) };
-  return { ...plan, context, facts: nodes, measured: nodes.every(({ source }) => source === "measured") };
+  return {
+    ...plan,
+    context,
+    draftGain: draftGain(problem, plan),
+    facts: nodes,
+    measured: nodes.every(({ source }) => source === "measured"),
+  };
 }
 
 /** Gathers the facts, decides, and remembers. */

@@ -38,10 +38,10 @@ function flow(problem: Problem, stages: Stage[], workMs: number[], rows: number)
   return { throughMs: sum(workMs) + ringMs(problem, workers, rows), gapMs: Math.max(...workMs, ...machineMs) };
 }
 
-/** Prices each stage as a model that runs alone on its node, and joins them into a pipeline. */
-export function predictStages(problem: Problem, stages: BudgetedStage[]): Prediction {
+/** Prices each stage as a model that runs alone on its node, and joins them into a pipeline of up to `steps` at once. */
+export function predictStages(problem: Problem, stages: BudgetedStage[], steps: number = stages.length): Prediction {
   const { layout, nodes, sequences = 1, promptTokens = DEFAULT_PROMPT_TOKENS } = problem;
-  const groups = Math.min(sequences, stages.length);
+  const groups = Math.min(sequences, steps);
   const groupRows = sequences / groups;
   const resident = stages.every(({ whole }) => whole);
   const batchRows = resident ? minBatchTokens(layout, nodes[0]?.cpuThreads === 0) : STREAMING_BATCH_ROWS;

@@ -85,3 +85,18 @@ test("a hybrid's stages pay for the attention blocks that they have, and evenly 
   const bytes = (first, end) => kvBytesOf(sized, 1000, kvPartOf(sized, { first, end }));
   expect([bytes(0, 3), bytes(3, 4), bytes(0, 8)]).toEqual([3000, 101_000, 208_000]);
 });
+
+test("a draft head is counted, and gains more where a step waits for the network", async () => {
+  const withHead = { ...small, draftBytes: GB };
+  const [plain, alone, striped, stages] = [
+    await plan(small, [64]),
+    await plan(withHead, [64]),
+    await plan(withHead, [16, 16, 16], { placement: "striped" }),
+    await plan(withHead, [16, 16, 16], { placement: "stages" }),
+  ];
+  expect(plain.draft_gain).toBe(1);
+  expect(stages.draft_gain).toBeGreaterThan(alone.draft_gain);
+  expect(striped.draft_gain).toBeGreaterThan(stages.draft_gain);
+  expect(striped.draft_gain).toBeLessThan(1 + 0.7 + 0.7 ** 2 + 0.7 ** 3);
+  expect([plain, striped].map((report) => formatPlanReport(report).includes("draft head"))).toEqual([false, true]);
+});
