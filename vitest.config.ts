@@ -13,6 +13,7 @@ export default defineConfig({
     env: preload ? { LD_PRELOAD: preload } : {},
     testTimeout: preload ? 1_200_000 : 120_000,
     hookTimeout: 120_000,
-    maxWorkers: 2,
+    // Many tests wait for a timeout or a child, so a third keeps two cores busy.
+    maxWorkers: 3,
   },
 });

@@ -94,7 +94,7 @@ describe.skipIf(!hasRegistry)("the packed file", { timeout: DEADLINE_MS }, () =>
     await install(["--global", "--engine-strict", "--prefix", prefix], {
       env: { TITAN_GPU: "none", CCACHE_BASEDIR: installed },
     });
-    expect(readdirSync(join(installed, "native/build"))).toEqual(["runtime"]);
+    expect(readdirSync(join(installed, "native/build"))).toEqual(["libraries-from", "runtime"]);
     expect(readdirSync(join(installed, "native/build/runtime")).join()).not.toMatch(/cuda|vulkan/);
     const titan = join(prefix, "bin/titan");
     expect((await run(titan, [])).stderr).toMatch(/titan demo +start here/);
