@@ -19,6 +19,8 @@ function hashesOf({ layers, stage }: Open): string[] {
 export class Reservation {
   /** The open streams. With none, the share is only kept warm. */
   streams = 0;
+  /** The calls under way. A step may wait for its rows for longer than the idle time. */
+  calls = 0;
   /** A stage has a KV cache, so it serves one run at a time, and only that run's latest stream. */
   user = { runId: "", handle: 0 };
   /** What it may take: the budget at first, and then the arena's real size. */
@@ -37,7 +39,7 @@ export class Reservation {
     this.open = open;
     this.claimBytes = budgetBytes;
     this.#unpin = context.store.pin(hashesOf(open).map(asExpertHash));
-    this.#idle = context.clock.after(context.options.idleMs, onIdle);
+    this.#idle = context.clock.after(context.options.idleMs, () => (this.calls > 0 ? this.#idle.refresh() : onIdle()));
   }
 
   /** Marks the reservation as in use. Returns the share itself if it is in memory, which saves a frame a turn of the loop. */

@@ -147,6 +147,7 @@ export class ServeStream {
     // The rows that a step awaits may come on this very stream.
     if (this.#pending.set(ticket, pending).size >= MAX_PENDING_FRAMES && !this.#ring?.inbox.isAwaiting)
       this.#call.pause();
+    reservation.calls++;
     try {
       const share = reservation.use();
       pending.share = share instanceof Promise ? await share : share;
@@ -158,6 +159,7 @@ export class ServeStream {
       if (call.callId !== 0) this.#write({ reply: { ...call, errorCode: code, errorMessage: message } });
     } finally {
       this.#pending.delete(ticket);
+      reservation.calls--;
       keepPolling(this.#pollMs);
       if (this.#call.isPaused() && !this.#call.writableNeedDrain) this.#call.resume();
     }
