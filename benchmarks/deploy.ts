@@ -41,11 +41,11 @@ const rounded = (row) =>
 async function deploy(model, plan, ...flags) {
   const before = await leftBytes();
   const startMs = performance.now();
-  const { sent_bytes } = await succeed(
+  const { sent_bytes, nodes } = await succeed(
     coordinator.titan(["deploy", model, "--placement", plan, "--json", ...flags], { timeoutMs: 600_000 }),
   );
   const seconds = (performance.now() - startMs) / 1000;
-  return { seconds, sentBytes: sent_bytes, wireBytes: (await leftBytes()) - before };
+  return { seconds, nodes, sentBytes: sent_bytes, wireBytes: (await leftBytes()) - before };
 }
 
 try {
@@ -98,7 +98,8 @@ try {
   const fullTo = (some) => async () => {
     emptyStores();
     const result = await deploy(model, "local", "--full", "--nodes", some.map(({ name }) => name).join(","));
-    if (result.sentBytes < 0.99 * some.length * modelBytes) throw new Error("a worker did not get the whole model");
+    const whole = result.nodes.filter(({ full_path }) => statSync(full_path).size === modelBytes);
+    if (whole.length !== some.length) throw new Error("a worker did not get the whole model");
     return result;
   };
   const { one, all } = await interleave({ one: fullTo(hosts.slice(0, 1)), all: fullTo(hosts) }, rounds);
