@@ -20,8 +20,8 @@ const folder = mkdtempSync(join(cacheDir("generated"), "lookup-table-"));
 
 async function output(...args) {
   const env = { TITAN_HOME: join(folder, "home") };
-  const { code, stdout, stderr } = await titan(args, { cwd: folder, env, timeoutMs: 600_000 });
-  if (code !== 0) throw new Error(stderr);
+  const { code, signal, stdout, stderr } = await titan(args, { cwd: folder, env, timeoutMs: 600_000 });
+  if (code !== 0) throw new Error(`titan ${args[0]} ended with ${signal ?? code}: ${stderr}`);
   return stdout;
 }
 
@@ -29,9 +29,11 @@ async function measureMemory() {
   const path = join(folder, "table.gguf");
   await writeHugeTableModel(path, 28e9);
   const ways = { alone: [], "three stages": ["--local-workers", 2, "--placement", "stages"] };
+  // The generated tokenizer takes nearly a token for each byte, and the context holds 2,048.
+  const prompt = PROSE.slice(0, 1900);
   const rows = [];
   for (const [way, flags] of Object.entries(ways)) {
-    const run = ["run", path, "--raw", "-p", PROSE, "-n", 64, "--threads", 1, "--json", ...flags];
+    const run = ["run", path, "--raw", "-p", prompt, "-n", 64, "--threads", 1, "--json", ...flags];
     const { nodes, tokens, prompt_tokens } = JSON.parse(await output(...run));
     const peaks = nodes.map((node) => Math.round(node.peak_rss_bytes / 1e6));
     rows.push({
@@ -71,8 +73,11 @@ async function writeFlashSized(path) {
   };
   const table = hugeTable(width, 28.8e9);
   const listed = { ...architectureMetadata("qwen4exp", keys), "tokenizer.ggml.model": meta.string("no_vocab") };
-  const optional = ["attn_qkv", "attn_gate", "ffn_gate_exps", "ffn_up_exps"];
-  const names = Array.from({ length: blocks }, (_, at) => optional.map((name) => `blk.${at}.${name}.weight`)).flat();
+  // llama.cpp would load a fused matrix in a block of full attention too, but not compute with it.
+  const optional = (at) => ["ffn_gate_exps", "ffn_up_exps", ...(at % 4 === 3 ? [] : ["attn_qkv", "attn_gate"])];
+  const names = Array.from({ length: blocks }, (_, at) =>
+    optional(at).map((name) => `blk.${at}.${name}.weight`),
+  ).flat();
   const tensors = [...(await listTensors(listed, ["output.weight", ...names]))].map(([name, shape]) => {
     if (name === PER_LAYER_TABLE) return table.tensor;
     const routed = /_exps\.|ffn_gate_inp\./.test(name);

@@ -29,7 +29,9 @@ const BENCHMARKS = {
   "gate-noise.ts": { prints: /prompt_tps [│ 0]+ 1 / },
   "gates.ts": { prints: /titan gate: exit 0.*titan bench: exit 0/s, lacks: network },
   "import.ts": { prints: /peak memory \d/ },
-  "lookup-table.ts": { prints: /three stages.*Predicted/s },
+  "lookup-table.ts": {
+    prints: /three stages.*28\.8 GB that stays on disk.*local \(chosen\).*third\* +\d.*stages \(chosen\)/s,
+  },
   "memory.ts": { prints: /'local-2' +(│ -?\d+ +){4}/ },
   "perplexity.ts": { prints: /top-1 agreement +1\.0/ },
   "planning-time.ts": { prints: /a worker removed: first \d+ ms/ },
