@@ -10,7 +10,10 @@ export type LabFlags = LabChoices & { json?: boolean };
 /** The flags that `bench` and `gate` share. */
 export function addLabFlags(command: Command, defaults: { repeats: number; prompts: string }): Command {
   return command
-    .option("--workload <file>", "the prompts: YAML, JSON Lines or text (default: Titan's own)")
+    .option(
+      "--workload <file>",
+      "the prompts: YAML, JSON Lines, text, or agent for an agent's conversation (default: Titan's own)",
+    )
     .option("--prompts <n>", `the most prompts for each arm (default: ${defaults.prompts})`, TABLES.gate.prompts)
     .option("-n, --max-tokens <n>", "the tokens of each answer (default: the workload's)", TABLES.gate.maxTokens)
     .option(

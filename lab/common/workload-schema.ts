@@ -3,7 +3,7 @@ import type { Message } from "../../coordinator/inference/prompt.js";
 import { textOf } from "../../core/text-of.js";
 import type { YamlFormat } from "../../core/yaml-file.js";
 import { checked, choice, FaultAt, foldKey, integer, isMapping, mapping, text } from "../../core/yaml-schema.js";
-import type { Workload, WorkloadPrompt } from "./workload.js";
+import type { FollowUp, Workload, WorkloadPrompt } from "./workload.js";
 
 export const DEFAULT_OUTPUT_LENGTHS: number[] = [64];
 export const MAX_OUTPUT_TOKENS = 65_536;
@@ -45,17 +45,31 @@ function readMessage(value: unknown, path: PropertyKey[]): Message {
   return { role, content: readText(fieldOf(value, "content"), path) };
 }
 
-/** A prompt is text, or under the chat template a list of turns: the user's as text, or any with role and content. */
+const isRetry = (turn: unknown): boolean => isMapping(turn) && fieldOf(turn, "retry") === true;
+
+/**
+ * A prompt is text, or under the chat template a list of turns: the user's as text, any with role and content, or
+ * `{ retry: true }`.
+ */
 export function readPrompt(value: unknown, chat: boolean, path: PropertyKey[]): Turns {
   const turns = isMapping(value) ? (fieldOf(value, "turns", "messages") ?? value) : value;
   if (!chat) {
     if (Array.isArray(turns)) throw new FaultAt(path, "several turns need the chat template", "Add template: chat.");
     return { input: readText(turns, path), followUps: [] };
   }
-  const messages = (Array.isArray(turns) ? turns : [turns]).map((turn, at) => readMessage(turn, [...path, at]));
-  const asked = messages.findLastIndex(({ role }) => role !== "user") + 1;
+  const read = (turn: unknown, at: number): Message | undefined =>
+    isRetry(turn) ? undefined : readMessage(turn, [...path, at]);
+  const messages = (Array.isArray(turns) ? turns : [turns]).map(read);
+  const asked = messages.findLastIndex((message) => message && message.role !== "user") + 1;
   if (asked === messages.length) throw new FaultAt(path, "the last turn must be the user's", "Add a question.");
-  return { input: messages.slice(0, asked + 1), followUps: messages.slice(asked + 1).map(({ content }) => content) };
+  const early = messages.indexOf(undefined);
+  if (early >= 0 && early <= asked) {
+    throw new FaultAt([...path, early], "the model has given no answer to retry", "Move it after a question.");
+  }
+  return {
+    input: messages.slice(0, asked + 1) as Message[],
+    followUps: messages.slice(asked + 1).map((message): FollowUp => message?.content ?? { retry: true }),
+  };
 }
 
 const family = z.preprocess(

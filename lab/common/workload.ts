@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { basename, extname, join } from "node:path";
 import type { Message } from "../../coordinator/inference/prompt.js";
 import { TitanError } from "../../core/errors.js";
@@ -10,10 +11,15 @@ import { parsePromptLines } from "./prompt-lines.js";
 import { WORKLOAD_FORMAT } from "./workload-schema.js";
 
 export const SHIPPED_WORKLOAD: string = join(packageRoot, "workloads", "default.yaml");
+/** The shipped workloads that a name stands for, in place of a path. */
+const NAMED_WORKLOADS = new Map([["agent", join(packageRoot, "workloads", "agent.yaml")]]);
 const MAX_WORKLOAD_BYTES = 32 * MiB;
 
 /** Predictors and hot sets learn from `fit`, and are judged on `heldout`. */
 export type Split = "fit" | "heldout";
+
+/** A later turn of the user. A retry drops the last answer, and asks for it again. */
+export type FollowUp = string | { retry: true };
 
 export interface WorkloadPrompt {
   /** Such as `code/heldout/2`. */
@@ -22,8 +28,8 @@ export interface WorkloadPrompt {
   split: Split;
   /** For `makePrompt`: text under the raw template, messages under the chat template. */
   input: string | Message[];
-  /** Later turns of the user, each sent once the one before it has been answered. */
-  followUps: string[];
+  /** Each is sent once the turn before it has been answered. */
+  followUps: FollowUp[];
 }
 
 export interface Workload {
@@ -46,7 +52,8 @@ export function isStructured(text: string, path: string): boolean {
 }
 
 /** Reads a workload in YAML or JSON, JSON Lines, or plain text with a prompt on each line. */
-export async function loadWorkload(path: string = SHIPPED_WORKLOAD): Promise<Workload> {
+export async function loadWorkload(name: string = SHIPPED_WORKLOAD): Promise<Workload> {
+  const path = existsSync(name) ? name : (NAMED_WORKLOADS.get(name.toLowerCase()) ?? name);
   const text = await readWorkloadText(path);
   if (isStructured(text, path)) return parseYaml(text, path, WORKLOAD_FORMAT);
   return parsePromptLines(text, path, basename(path, extname(path)));

@@ -23,14 +23,22 @@ describe("workloads", () => {
   });
 
   test("chat takes a history and later turns", async () => {
-    const turns = [{ role: "System", content: "Be brief." }, "Name a river.", "And another?"];
+    const turns = [{ role: "System", content: "Be brief." }, "Name a river.", "And another?", { Retry: true }];
     const { prompts } = await loadWorkload(
       fileOf("w.yaml", { template: "chat", families: { talk: { fit: [turns] } } }),
     );
     expect(prompts[0]).toMatchObject({
       input: [{ role: "system" }, { role: "user", content: "Name a river." }],
-      followUps: ["And another?"],
+      followUps: ["And another?", { retry: true }],
     });
+  });
+
+  test("the shipped agent's conversation has ten later turns and a retry", async () => {
+    const { prompts, outputLengths } = await loadWorkload("agent");
+    expect(outputLengths).toEqual([200]);
+    expect(prompts.map(({ followUps }) => followUps.map((turn) => typeof turn))).toEqual([
+      [...Array(3).fill("string"), "object", ...Array(7).fill("string")],
+    ]);
   });
 
   test.each([
@@ -47,6 +55,7 @@ describe("workloads", () => {
     ["p.yaml", "families:\n  code:\n    fit: []\n", /line 2: families.code: the family is empty/],
     ["p.yaml", "families:\n  code:\n    fit:\n      - Q: why\n", /line 4: .*expected text/],
     ["p.yaml", "families:\n  code:\n    fit: [[a, b]]\n", /need the chat template/],
+    ["p.yaml", "template: chat\nfamilies:\n  a:\n    - [{ retry: true }, b]\n", /no answer to retry/],
     ["p.jsonl", '"a"\n{"prompt": "b"\n', /line 2: not JSON/],
     ["p.txt", "\n \n", /has 0 prompts/],
   ])("%s is refused: %j", async (name, content, message) => {

@@ -2,7 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { estimateMean, estimateRatio } from "../../core/statistics.js";
-import { timingOf } from "../../lab/bench/launch/timing.js";
+import { playTurns, timingOf } from "../../lab/bench/launch/timing.js";
 import { planLaunches } from "../../lab/bench/plan.js";
 import { formatCsv } from "../../lab/bench/results/csv.js";
 import { ResultsFile, readResults } from "../../lab/bench/results/file.js";
@@ -93,4 +93,14 @@ test("a launch runs exactly when no earlier unfinished launch shares a machine w
     },
   );
   await fc.assert(property, { seed: 6, numRuns: 200 });
+});
+
+test("a retry asks the last turn again, and only its answer stays in the conversation", async () => {
+  const asked = [];
+  const prompt = { input: [{ role: "user", content: "a" }], followUps: ["b", { retry: true }, "c"] };
+  await playTurns({ prompts: [prompt] }, async ([input], turn) => {
+    asked.push(input.map(({ content }) => content).join(""));
+    return { answers: [{ text: String(turn), promptTokens: 1, cachedTokens: 0, generatedTokens: 1, arrivalsMs: [1] }] };
+  });
+  expect(asked).toEqual(["a", "a1b", "a1b", "a1b3c"]);
 });

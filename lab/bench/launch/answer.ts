@@ -2,7 +2,7 @@ import type { LoadedModel } from "../../../coordinator/inference/loaded-model.js
 import { makePrompt } from "../../../coordinator/inference/prompt.js";
 import { type Usage, usageSince } from "../../../coordinator/inference/usage.js";
 import { generate } from "../../../coordinator/scheduling/generate.js";
-import type { Answer, Input } from "./timing.js";
+import type { Answer, Asking, Input } from "./timing.js";
 
 export interface Answered {
   answers: Answer[];
@@ -10,11 +10,11 @@ export interface Answered {
   decode: Usage;
 }
 
-/** Answers prompts that arrive at once. Without `reuse`, every prompt is computed whole. */
+/** Answers prompts that arrive at once. */
 export async function answerAll(
   model: LoadedModel,
   inputs: Input[],
-  { length, seed, reuse }: { length: number; seed: number; reuse: boolean },
+  { length, seed, reuse }: Asking,
 ): Promise<Answered> {
   const prompts = await Promise.all(inputs.map((input) => makePrompt(model.engine, input)));
   const request = { maxTokens: length, ignoreEnd: true, reuse, sampling: { temperature: 0, seed } };

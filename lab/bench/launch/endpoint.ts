@@ -4,15 +4,12 @@ import { z } from "zod";
 import { messageOf, TitanError } from "../../../core/errors.js";
 import { parseJson } from "../results/file.js";
 import type { Launch, OnMeasured } from "./launch.js";
-import { type Answer, type Input, playTurns } from "./timing.js";
+import { type Answer, type Asking, askingOf, type Input, playTurns } from "./timing.js";
 
 const HINT = "Check that the server is running, and that the URL is the base of its OpenAI API.";
 /** Far above any token, and a bound on a server that never stops. */
 const MAX_BYTES_PER_TOKEN = 65_536;
 const LISTING_TIMEOUT_MS = 5000;
-
-/** llama-server's fields for a fixed length and no reuse of prompts. */
-const EXTRAS = { ignore_eos: true, cache_prompt: false };
 
 const piece = z.string().nullish();
 const chunkSchema = z.object({
@@ -44,7 +41,8 @@ export class Endpoint {
   readonly #signal: AbortSignal;
   #model: string | undefined;
   #chatOnly = false;
-  #extras: object | undefined;
+  /** Whether it takes llama-server's fields for a fixed length and for the reuse of prompts. */
+  #extras = true;
 
   constructor(url: string, model: string | undefined, signal: AbortSignal) {
     const base = url.replace(/\/+$/, "").replace(/\/(chat\/)?completions$/, "");
@@ -78,10 +76,10 @@ export class Endpoint {
     let first: unknown;
     for (const chatOnly of raw ? [false, true] : [true]) {
       for (const model of models) {
-        for (const extras of [EXTRAS, undefined]) {
+        for (const extras of [true, false]) {
           [this.#chatOnly, this.#model, this.#extras] = [chatOnly, model, extras];
           try {
-            return void (await this.ask(input, 4, 0, performance.now()));
+            return void (await this.ask(input, { length: 4, seed: 0, reuse: false }, performance.now()));
           } catch (error) {
             if (!(error instanceof Refusal)) throw error;
             first ??= error;
@@ -116,7 +114,7 @@ export class Endpoint {
     return { ...answer, generatedTokens: answer.generatedTokens || answer.arrivalsMs.length };
   }
 
-  async ask(input: Input, length: number, seed: number, startMs: number): Promise<Answer> {
+  async ask(input: Input, { length, seed, reuse }: Asking, startMs: number): Promise<Answer> {
     const raw = typeof input === "string" && !this.#chatOnly;
     const messages = typeof input === "string" ? [{ role: "user", content: input }] : input;
     try {
@@ -128,7 +126,7 @@ export class Endpoint {
         seed,
         stream: true,
         stream_options: { include_usage: true },
-        ...this.#extras,
+        ...(this.#extras && { ignore_eos: true, cache_prompt: reuse }),
       });
       if (response.ok) return await this.#read(response, length, startMs);
       const hint = [401, 403].includes(response.status) ? "Set TITAN_BENCH_API_KEY to its key." : HINT;
@@ -150,9 +148,9 @@ export async function timeEndpoint(
 ): Promise<void> {
   await endpoint.negotiate(cases.some(({ prompts }) => prompts.some(({ input }) => typeof input === "string")));
   for (const [at, one] of [...warmups, ...cases].entries()) {
-    const turns = await playTurns(one, async (inputs) => {
-      const startMs = performance.now();
-      return { answers: await Promise.all(inputs.map((input) => endpoint.ask(input, one.length, seed, startMs))) };
+    const turns = await playTurns(one, async (inputs, turn) => {
+      const [asking, startMs] = [askingOf(one, turn, seed), performance.now()];
+      return { answers: await Promise.all(inputs.map((input) => endpoint.ask(input, asking, startMs))) };
     });
     if (at >= warmups.length) onMeasured(at - warmups.length, turns);
   }

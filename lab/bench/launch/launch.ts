@@ -58,7 +58,9 @@ export async function sizeOf(
   for (const { input, followUps } of prompts) {
     const { tokens } = await makePrompt(vocabulary, input);
     let context = tokens.length + length;
-    for (const turn of followUps) context += (await vocabulary.tokenize(turn)).length + TURN_TOKENS + length;
+    for (const turn of followUps) {
+      if (typeof turn === "string") context += (await vocabulary.tokenize(turn)).length + TURN_TOKENS + length;
+    }
     size.prompt = Math.max(size.prompt, tokens.length);
     size.context = Math.max(size.context, context);
   }

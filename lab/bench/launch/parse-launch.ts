@@ -5,7 +5,8 @@ import { objectOn } from "../../common/json-lines.js";
 import { LAUNCH_VERSION, type Launch } from "./launch.js";
 
 const message = z.object({ role: z.string(), content: z.string() });
-const prompt = z.object({ input: z.union([z.string(), z.array(message)]), followUps: z.array(z.string()) });
+const followUp = z.union([z.string(), z.object({ retry: z.literal(true) })]);
+const prompt = z.object({ input: z.union([z.string(), z.array(message)]), followUps: z.array(followUp) });
 const cases = z.array(z.object({ prompts: z.array(prompt).min(1), length: z.int().positive() }));
 
 /** The options are checked where they are used, as those of any load are. */

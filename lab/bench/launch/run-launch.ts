@@ -10,7 +10,7 @@ import type { Probe } from "../../../native/engine.js";
 import { answerAll } from "./answer.js";
 import { type Case, type Launch, type LaunchEvent, type LaunchWorker, sizeOf } from "./launch.js";
 import { Observer } from "./observe.js";
-import { playTurns } from "./timing.js";
+import { askingOf, playTurns } from "./timing.js";
 
 /** The workers may be busy ending the launch before this one. */
 const HANDSHAKE_TIMEOUT_MS = 20_000;
@@ -52,15 +52,12 @@ export async function runLaunch(
   );
   try {
     const observer = new Observer(model, launch.leader, earlierPeaks);
-    const play = (one: Case, observe: boolean) => {
-      let turn = 0;
-      return playTurns(one, async (inputs) => {
+    const play = (one: Case, observe: boolean) =>
+      playTurns(one, async (inputs, turn) => {
         observer.startRun();
-        const reuse = sequences === 1 && turn++ > 0;
-        const { answers, total, decode } = await answerAll(model, inputs, { length: one.length, seed, reuse });
+        const { answers, total, decode } = await answerAll(model, inputs, askingOf(one, turn, seed));
         return { answers, seen: observe ? await observer.describe(total, decode) : {} };
       });
-    };
     if (!options.cold) await model.settle();
     for (const warmup of warmups) await play(warmup, false);
     for (const [at, one] of cases.entries()) emit({ measured: [at, await play(one, true)] });

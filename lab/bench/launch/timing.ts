@@ -16,6 +16,18 @@ export interface Answer {
 export type Input = string | Message[];
 export type Timing = Omit<Measurement, keyof typeof UNSEEN>;
 
+/** Without `reuse`, a prompt is computed whole. */
+export interface Asking {
+  length: number;
+  seed: number;
+  reuse: boolean;
+}
+
+/** Only a lone conversation's later turns reuse what came before, so that no run gains from another. */
+export function askingOf({ prompts, length }: Case, turn: number, seed: number): Asking {
+  return { length, seed, reuse: prompts.length === 1 && turn > 1 };
+}
+
 /** What cannot be seen from a client. */
 export const UNSEEN = {
   peak_rss_bytes: null,
@@ -64,20 +76,23 @@ export function timingOf(answers: Answer[]): Omit<Timing, "turn" | "prompt"> {
   };
 }
 
-/** Plays a case's turns. The first prompt sets their number, and a request with fewer turns drops out. */
+/** Plays a case's turns, counted from 1. The first prompt sets their number, and a request with fewer drops out. */
 export async function playTurns(
   { prompts }: Case,
-  ask: (inputs: Input[]) => Promise<{ answers: Answer[]; seen?: Partial<Measurement> }>,
+  ask: (inputs: Input[], turn: number) => Promise<{ answers: Answer[]; seen?: Partial<Measurement> }>,
 ): Promise<Measurement[]> {
   const turns: Measurement[] = [];
   for (let talks = prompts; ; ) {
-    const { answers, seen } = await ask(talks.map(({ input }) => input));
-    const input = talks[0]?.input ?? "";
+    const turn = turns.length + 1;
+    const inputs = talks.map(({ input }) => input);
+    const { answers, seen } = await ask(inputs, turn);
+    const input = inputs[0] ?? "";
     const prompt = typeof input === "string" ? input : (input.at(-1)?.content ?? "");
-    turns.push({ turn: turns.length + 1, prompt, ...UNSEEN, ...seen, ...timingOf(answers) });
+    turns.push({ turn, prompt, ...UNSEEN, ...seen, ...timingOf(answers) });
     if (!talks[0]?.followUps.length) return turns;
     talks = talks.flatMap(({ followUps: [next, ...followUps], ...talk }, at) => {
       if (next === undefined || typeof talk.input === "string") return [];
+      if (typeof next !== "string") return { ...talk, followUps };
       const answer: Message = { role: "assistant", content: answers[at]?.text ?? "" };
       return { ...talk, followUps, input: [...talk.input, answer, { role: "user", content: next }] };
     });
