@@ -4,7 +4,7 @@ import { Command } from "commander";
 import { packageRoot } from "../../core/paths.js";
 import { integerIn } from "../../library/parsers.js";
 import { openLab } from "./lab.js";
-import { peerCommand } from "./programs.js";
+import { llamaServerCommand, peerCommand } from "./programs.js";
 import { say } from "./progress.js";
 import { ARM, armsOf, isPeer, ROWS } from "./rows.js";
 import { hasGpu, siteOf } from "./sites.js";
@@ -30,7 +30,8 @@ function chooseRows(words, { tiny }) {
   return chosen;
 }
 
-async function runTrial(trial, ids, lab, flags) {
+/** Passes the rows to `keep` at the end, and after each round if the trial is a long one. */
+async function runTrial(trial, ids, lab, flags, keep) {
   const kind = kindOf(ids[0]);
   const slow = (name) => flags.quick && !flags.tiny && kind === "cpu" && name.startsWith(ARM.alone);
   const skipped = (name) => slow(name) || (!flags.peer && isPeer(name));
@@ -38,19 +39,20 @@ async function runTrial(trial, ids, lab, flags) {
   const rounds = flags.rounds ?? (flags.quick ? Math.ceil(trial.rounds / 2) : trial.rounds);
   const site = await siteOf(kind, trial, lab, flags);
   say(`${ids.join(", ")}: ${site.summary}`);
-  const { runs, placements, work } = await trial.run(site, names, { ...flags, rounds });
-  const link = ROWS[ids[0]].trial === "gpuAlone" ? "" : `, on ${await lab.describe()}`;
-  const setup = `${site.summary}\n${work} Rounds: ${rounds}${link}.`;
-  say(`  ${site.hardware}${link}`);
   const byFigure = (results) =>
     Object.fromEntries(Object.keys(results[0]).map((figure) => [figure, results.map((result) => result[figure])]));
-  const rowOf = (row) => ({
-    hardware: site.hardware,
-    setup,
-    placement: placements[row.titan],
-    arms: Object.fromEntries(armsOf(row).flatMap((name) => (runs[name] ? [[name, byFigure(runs[name])]] : []))),
-  });
-  return Object.fromEntries(ids.map((id) => [id, rowOf(ROWS[id])]));
+  const report = async ({ runs, placements, work }, done = rounds) => {
+    const link = ROWS[ids[0]].trial === "gpuAlone" ? "" : `, on ${await lab.describe()}`;
+    const rowOf = (row) => ({
+      hardware: site.hardware,
+      setup: `${site.summary}\n${work} Rounds: ${done}${link}.`,
+      placement: placements[row.titan],
+      arms: Object.fromEntries(armsOf(row).flatMap((name) => (runs[name] ? [[name, byFigure(runs[name])]] : []))),
+    });
+    say(`  ${site.hardware}${link}`);
+    await keep(Object.fromEntries(ids.map((id) => [id, rowOf(ROWS[id])])));
+  };
+  await report(await trial.run(site, names, { ...flags, rounds, report }));
 }
 
 async function compare(words, given) {
@@ -58,16 +60,19 @@ async function compare(words, given) {
   const flags = { ...given, quick: given.quick || given.tiny || !given.peer };
   const chosen = chooseRows(words, flags);
   if (flags.peer) peerCommand();
+  if (flags.peer && chosen.some((id) => armsOf(ROWS[id]).includes(ARM.server))) llamaServerCommand();
   const rows = {};
+  const keep = async (fresh) => {
+    Object.assign(rows, fresh);
+    if (flags.out) await writeRows(flags.out, rows);
+    else if (!flags.quick) await record(DOCS, fresh);
+  };
   for (const [name, trial] of Object.entries(TRIALS)) {
     const ids = chosen.filter((id) => ROWS[id].trial === name);
     if (ids.length === 0) continue;
-    const lab = await openLab(flags);
+    const lab = await openLab({ ...flags, hosts: trial.hosts });
     try {
-      const fresh = await runTrial(trial, ids, lab, flags);
-      Object.assign(rows, fresh);
-      if (flags.out) await writeRows(flags.out, rows);
-      else if (!flags.quick) await record(DOCS, fresh);
+      await runTrial(trial, ids, lab, flags, keep);
     } catch (error) {
       say(`${ids.join(", ")} failed: ${error.message}`);
       process.exitCode = 1;
@@ -86,7 +91,7 @@ const program = new Command("npm run compare --")
   .option("--tiny", "only check the harness: --quick with a tiny model, and no memory is held")
   .option("--no-peer", "--quick without llama.cpp's arms, which take a while to compile, and so without a table")
   .option("--threads <n>", "threads of each node", integerIn(1, 256))
-  .option("--layers <n>", "layers of the gpu rows' model", integerIn(6, 48), 48)
+  .option("--layers <n>", "the most layers of the gpu rows' models", integerIn(6, 48), 48)
   .option("--relay", "use the delaying relay even where the test network is available")
   .option("--out <file>", "write the results there, in place of the docs")
   .option("--merge <file>", "run nothing, and take the rows that --out wrote into the docs")

@@ -36,6 +36,12 @@ void require(bool fine, const std::string& what) {
   if (!fine) std::cerr << "peer: cannot " << what << std::endl, _Exit(1);
 }
 
+/// A server names its transport just before it listens, and gives no other sign of being ready.
+void onLog(ggml_log_level level, const char* text, void*) {
+  if (level == GGML_LOG_LEVEL_ERROR) std::cerr << text;
+  else if (std::string(text).find("  transport ") == 0) std::cout << "null" << std::endl;
+}
+
 ggml_backend_dev_t findDevice(const std::string& name) {
   ggml_backend_dev_t device = nullptr;
   if (name == "cpu") device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
@@ -149,11 +155,10 @@ struct Session {
 
 int main(int argc, char** argv) {
   for (int at = 3; at + 1 < argc; at += 2) flags.emplace(argv[at], argv[at + 1]);
-  llama_log_set([](ggml_log_level level, const char* text, void*) { level == GGML_LOG_LEVEL_ERROR&& std::cerr << text; }, nullptr);
+  llama_log_set(onLog, nullptr);
   ggml_backend_load_all_from_path(argv[1]);
   llama_backend_init();
   if (std::string(argv[2]) == "serve") {
-    setvbuf(stdout, nullptr, _IOLBF, 0);
     ggml_backend_dev_t device = findDevice(flag("--on"));
     ggml_backend_rpc_start_server(flag("--listen"), flag("--cache"), std::stoi(flag("--threads")), 1, &device);
     return 1;

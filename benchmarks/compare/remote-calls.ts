@@ -14,11 +14,15 @@ export async function timeCalls(model, tokens) {
   let calls = [];
   link.watcher = {
     sent: ({ callId }) => sentMs.set(callId, performance.now()),
-    replied({ callId, counters: { computeMs } }) {
+    replied({ callId }) {
       const [startMs, atMs] = [sentMs.get(callId), performance.now()];
       gapsMs.push(startMs - last.atMs);
-      calls.push({ tripMs: atMs - startMs, computeMs: computeMs - last.computeMs });
-      last = { atMs, computeMs };
+      // The link takes the reply's counters just after this.
+      queueMicrotask(() => {
+        const { computeMs } = link.counters;
+        calls.push({ tripMs: atMs - startMs, computeMs: computeMs - last.computeMs });
+        last = { atMs, computeMs };
+      });
     },
   };
   for (const at of tokens.keys()) {

@@ -6,7 +6,13 @@ export const ARM = {
   oneNode: "Titan on one node",
   slots: "Titan, all in slots",
   remote: "Titan, a remote layer",
+  serve: "titan serve",
+  restored: "Titan, from the disks",
+  computed: "Titan, computing it",
+  writing: "Titan, while it writes",
+  still: "Titan, with nothing to write",
   stock: "stock",
+  server: "llama-server",
   llama: "llama.cpp's own process",
   alone: "llama.cpp on one node",
   layers: "RPC by layers",
@@ -17,11 +23,16 @@ export const ARM = {
 
 export const speculating = (arm) => `${arm}, speculating`;
 
-/** Whether the arm runs in peer.cpp. */
-export const isPeer = (arm) => /^(llama\.cpp|RPC)/.test(arm);
+/** Whether the arm needs peer.cpp. */
+export const isPeer = (arm) => /^(llama|RPC)/.test(arm);
 
 /** A `rate` is better when it is high, and a time when it is low. */
 export const FIGURES = {
+  "whole time": { unit: "s" },
+  "with a restart": { unit: "s" },
+  "first turn": { unit: "s" },
+  "a later turn": { unit: "s" },
+  "after the restart": { unit: "s" },
   prefill: { unit: "tok/s", rate: true },
   decode: { unit: "tok/s", rate: true },
   "first token": { unit: "s" },
@@ -43,8 +54,21 @@ const STRIPED = {
   against: [ARM.experts],
 };
 
+const conversationRows = (kind, trial) => ({
+  [`${kind}-agent`]: { trial, what: "an agent's conversation", titan: ARM.serve, against: [ARM.server] },
+  [`${kind}-restore`]: { trial, what: "its turn after the restart", titan: ARM.restored, against: [ARM.computed] },
+  [`${kind}-saving`]: {
+    trial,
+    what: "decoding while checkpoints are written",
+    titan: ARM.writing,
+    against: [ARM.still],
+  },
+});
+
 /** Rows with the same `trial` run together. Each figure is set against the best of `against`. */
 export const ROWS = {
+  ...conversationRows("gpu", "gpuAgent"),
+  ...conversationRows("cpu", "cpuAgent"),
   "cpu-auto": { trial: "cpu", ...pooled(PIPELINED_TOO) },
   "cpu-striped": { trial: "cpu", ...STRIPED },
   "cpu-edits": {
@@ -79,6 +103,7 @@ export const ROWS = {
   },
   "gpu-auto": { trial: "gpu", ...pooled(WAYS) },
   "gpu-striped": { trial: "gpu", ...STRIPED },
+  "gpu-five": { trial: "gpuFive", ...pooled([ARM.layers]), what: "the same memory on five nodes" },
   "gpu-layer": {
     trial: "gpuAlone",
     what: "one node, a layer through Titan's device",
@@ -89,7 +114,7 @@ export const ROWS = {
     trial: "gpuAlone",
     what: "one node, all resident",
     titan: ARM.auto,
-    against: [ARM.stock, ARM.llama],
+    against: [ARM.llama],
   },
 };
 

@@ -21,6 +21,14 @@ const HEADLINES = {
   "gpu-layer": "the same, forced through Titan's expert cache",
 };
 
+/** The README's first table: the figures of an agent's conversation. */
+const AGENT_HEADLINES = [
+  ["gpu-agent", "whole time", "GPU, Qwen3.5-35B-A3B's shape"],
+  ["gpu-agent", "with a restart", "the same, with every process restarted halfway"],
+  ["gpu-agent", "after the restart", "the wait for the first token after that restart"],
+  ["cpu-agent", "whole time", "CPU, at a sixteenth of the length"],
+];
+
 export function readRows(path) {
   const { version, rows } = JSON.parse(readFileSync(path, "utf8"));
   if (version !== VERSION) throw new Error(`${path} has version ${version}, and only ${VERSION} can be read`);
@@ -28,9 +36,10 @@ export function readRows(path) {
 }
 
 export function writeRows(path, rows) {
-  const rounded = (_, value) => (typeof value === "number" ? Number(value.toPrecision(4)) : value);
+  const rounded = (_, value) =>
+    typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(4)) : value;
   const text = JSON.stringify({ version: VERSION, rows }, rounded, 2);
-  return writeFileAtomic(path, `${text.replace(/\[[^\]"]*\]/g, (list) => JSON.stringify(JSON.parse(list)))}\n`);
+  return writeFileAtomic(path, `${text.replace(/\[[^[\]"]*\]/g, (list) => JSON.stringify(JSON.parse(list)))}\n`);
 }
 
 const short = (value) => String(value >= 1000 ? Math.round(value) : Number(value.toPrecision(3)));
@@ -41,7 +50,7 @@ function table(head, body) {
 
 /** The time of a layer only restates the rate of decoding, so it stands in the one row that is about it. */
 const figuresOf = (id, { arms }) =>
-  Object.keys(arms[ROWS[id].titan]).filter((figure) => figure !== "layer" || id === "gpu-layer");
+  Object.keys(arms[ROWS[id].titan]).filter((figure) => figure in FIGURES && (figure !== "layer" || id === "gpu-layer"));
 
 /** A speed-up. If the rounds disagree on which arm is faster, their median would claim too much. */
 function describeRatios(ratios) {
@@ -77,6 +86,38 @@ export function summaryTable(rows, ids = Object.keys(ROWS)) {
   return table(["Row", "Figure", "Titan", "Against", "Result"], body);
 }
 
+/** A table, or none if no conversation was measured. */
+function agentTables(rows) {
+  const body = AGENT_HEADLINES.filter(([id]) => id in rows).map(([id, figure, label]) => {
+    const { own, other, result } = compare(id, rows[id], figure);
+    return [label, `${short(own)} s`, `${short(other)} s`, result];
+  });
+  const head = ["An agent's conversation: 16,000 tokens, then 11 turns", "Titan", "`llama-server`", "Result"];
+  return body.length > 0 ? [table(head, body)] : [];
+}
+
+/** For a conversation, each turn's median wait for the first token, and the tokens that were computed for it. */
+function turnTables({ arms }) {
+  const columns = Object.entries(arms).flatMap(([name, { waits, computed, restartedWaits, restartedComputed }]) =>
+    waits
+      ? [
+          [name, waits, computed],
+          ["with the restart", restartedWaits, restartedComputed],
+        ]
+      : [],
+  );
+  if (columns.length === 0) return [];
+  const at = (rounds, turn) => median(rounds.map((turns) => turns[turn]));
+  const body = columns[0][1][0].map((_, turn) => [
+    turn + 1,
+    ...columns.map(([, waits, computed]) => `${short(at(waits, turn))} (${Math.round(at(computed, turn))})`),
+  ]);
+  return [
+    "The seconds to each turn's first token, and in brackets the prompt's tokens that were computed:",
+    table(["Turn", ...columns.map(([name]) => name)], body),
+  ];
+}
+
 export function headlineTable(rows) {
   const cell = (id, figure) =>
     rows[id] && figuresOf(id, rows[id]).includes(figure) ? compare(id, rows[id], figure).result : "not measured";
@@ -88,11 +129,14 @@ function section(id, row) {
   const { hardware, setup, placement, arms } = row;
   const figures = figuresOf(id, row);
   const range = (values) => `${short(median(values))} (${short(Math.min(...values))} to ${short(Math.max(...values))})`;
+  const { writtenMB } = arms[ROWS[id].titan];
   const body = Object.entries(arms).map(([name, arm]) => [name, ...figures.map((figure) => range(arm[figure]))]);
   return [
     `#### \`${id}\`: ${ROWS[id].what}`,
     [`${hardware}.`, setup, ...(placement ? [`Titan's placement: ${placement}.`] : [])].join("\n"),
     table(["Arm", ...figures.map((figure) => `${figure}, ${FIGURES[figure].unit}`)], body),
+    ...turnTables(row),
+    ...(writtenMB ? [`During an answer, the coordinator wrote ${range(writtenMB)} MB.`] : []),
   ].join("\n\n");
 }
 
@@ -110,5 +154,5 @@ export async function record({ page, readme, results }, fresh) {
   await writeRows(results, Object.fromEntries(ids.map((id) => [id, all[id]])));
   const rows = readRows(results);
   await writeFileAtomic(page, withResults(page, [summaryTable(rows), ...ids.map((id) => section(id, rows[id]))]));
-  await writeFileAtomic(readme, withResults(readme, [headlineTable(rows)]));
+  await writeFileAtomic(readme, withResults(readme, [...agentTables(rows), headlineTable(rows)]));
 }

@@ -1,22 +1,24 @@
 // A trial gets its site, the names of the arms that the chosen rows need, and the flags. It gives `{runs, placements,
-// work}`: each arm's figures by round, what Titan's planner chose, and a sentence about what was timed.
+// work}`: each arm's figures by round, what Titan's planner chose, and a sentence about what was timed. A long one also
+// passes them to `flags.report` after each round.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { withProbe } from "../../coordinator/inference/model-file.js";
 import { makePrompt } from "../../coordinator/inference/prompt.js";
 import { tokenize } from "../../test/support/logits.js";
 import { holdMemory } from "../support/memory-holder.js";
-import { interleave } from "../support/rounds.js";
 import { echo, peer, titan } from "./contenders.js";
+import { conversation } from "./conversation.js";
 import { EDITS } from "./edits.js";
 import { LIFETIME_MS } from "./programs.js";
-import { say } from "./progress.js";
+import { inRounds, say } from "./progress.js";
 import { ARM, speculating } from "./rows.js";
 
 /** Beyond their experts: the dense weights, contexts and processes of three nodes. */
 const CLUSTER_OVERHEAD_BYTES = 1.2e9;
 /** What Titan's coordinator takes beyond its weights and KV cache, less what llama.cpp has allocated by then. */
 const NODE_OVERHEAD_BYTES = 0.2e9;
+const [WARM_MS, WARM_TOKENS] = [2000, 32];
 
 const STARTS = {
   [ARM.auto]: (site) => titan(site, { alone: site.share === 1 }),
@@ -39,7 +41,6 @@ const STARTS = {
 };
 
 const mapValues = (object, change) => Object.fromEntries(Object.entries(object).map(([k, v]) => [k, change(v, k)]));
-const byName = (names, make) => Object.fromEntries(names.map((name) => [name, make(name)]));
 const placementsOf = (loaded) => mapValues(loaded, ({ placement }) => placement);
 
 /** Passes the loaded arms to `use`, by name. */
@@ -56,16 +57,6 @@ async function withArms(site, names, use, options = {}) {
   } finally {
     await Promise.all(started.map((arm) => arm.close()));
   }
-}
-
-function inRounds(names, count, run) {
-  const arm = (name) => async (round) => {
-    const figures = await run(name, round);
-    const shown = Object.entries(figures).map(([figure, value]) => `${figure} ${Number(value.toPrecision(4))}`);
-    say(`  round ${round + 1}, ${name}: ${shown.join(", ")}`);
-    return figures;
-  };
-  return interleave(byName(names, arm), count);
 }
 
 async function holding(leftBytes, { tiny }, work) {
@@ -95,11 +86,23 @@ async function prefillAndDecode(arm, { tokens, layout }, round, { prompt, settli
 
 const describeSizes = ({ prompt, decoded }) => `A round prefills ${prompt} tokens and decodes ${decoded}.`;
 
+/** A GPU is so quick that a round would be over before Node has compiled the code of a step. */
+async function warmDecoding(name, arm, { tokens }, position) {
+  const rates = [];
+  for (const startMs = performance.now(); performance.now() - startMs < WARM_MS; position += WARM_TOKENS) {
+    rates.push(await arm.decode(position, tokens.slice(position, position + WARM_TOKENS)));
+  }
+  say(`  warming up, ${name} decodes ${rates.map(Math.round).join(" ")}`);
+}
+
 /** All arms stay loaded. */
 const sideBySide = (full, quick, warmUp) => (site, names, flags) =>
   withArms(site, names, async (arms) => {
     const sizes = flags.quick ? quick : full;
-    for (const arm of Object.values(arms)) await prefillAndDecode(arm, site, 9, warmUp ?? sizes);
+    for (const [name, arm] of Object.entries(arms)) {
+      await prefillAndDecode(arm, site, 9, warmUp ?? sizes);
+      if (site.backend !== "cpu" && !flags.tiny) await warmDecoding(name, arm, site, (warmUp ?? sizes).prompt);
+    }
     const runs = await leavingOneNode(site, names, flags, () =>
       inRounds(names, flags.rounds, (name, round) => prefillAndDecode(arms[name], site, round, sizes)),
     );
@@ -189,12 +192,21 @@ async function secondStart(site, names, flags) {
 }
 
 const sizes = (prompt, settling, decoded) => ({ prompt, settling, decoded });
+const talk = (first, added, length) => ({ first, added, length });
 const WIDE = oneAfterAnother(sizes(32, 4, 12), sizes(8, 2, 6));
 /** No node holds the model, and three do with a fifth to spare. */
 const POOLED_SHARE = 0.42;
 
-/** `share` is the part of the experts that a node has memory for. */
+/** `share` is the part of the experts that a node has memory for. There are two `hosts` unless it says more. */
 export const TRIALS = {
+  gpuAgent: {
+    share: POOLED_SHARE,
+    ctx: 32_768,
+    hybrid: true,
+    rounds: 2,
+    run: conversation(talk(16_000, 500, 200), talk(4000, 125, 24)),
+  },
+  cpuAgent: { share: POOLED_SHARE, ctx: 2048, rounds: 2, run: conversation(talk(1000, 32, 12), talk(600, 16, 6)) },
   cpu: {
     share: POOLED_SHARE,
     ctx: 1024,
@@ -211,6 +223,13 @@ export const TRIALS = {
     ctx: 2304,
     rounds: 3,
     run: sideBySide(sizes(1024, 4, 64), sizes(512, 4, 32), sizes(512, 0, 32)),
+  },
+  gpuFive: {
+    hosts: 4,
+    share: (POOLED_SHARE * 3) / 5,
+    ctx: 2304,
+    rounds: 3,
+    run: sideBySide(sizes(1024, 4, 128), sizes(512, 4, 32), sizes(512, 0, 32)),
   },
   gpuAlone: { share: 1, ctx: 2304, rounds: 7, run: sideBySide(sizes(512, 4, 128), sizes(512, 4, 64)) },
 };

@@ -65,6 +65,23 @@ test("rows from another machine replace their own, and the other rows and the te
   expect(readFileSync(docs.page, "utf8")).toBe(text);
 });
 
+test("a conversation comes first in the README, and its turns are on the page", async () => {
+  const talk = (seconds, wait, computed) => ({
+    "whole time": [seconds],
+    "with a restart": [seconds + wait],
+    "after the restart": [wait],
+    waits: [[5, 0.2]],
+    computed: [[900, 30]],
+    restartedWaits: [[5, wait]],
+    restartedComputed: [[900, computed]],
+  });
+  const docs = files();
+  await record(docs, { "gpu-agent": row({ [ARM.serve]: talk(40, 0.5, 35), [ARM.server]: talk(30, 6, 930) }) });
+  const readme = readFileSync(docs.readme, "utf8");
+  expect(readme).toMatch(/begin -->\n\n\| An agent's conversation.*\| 40 s \| 30 s \| 0\.75x.*\| 12\.00x.*\| Set-up/s);
+  expect(readFileSync(docs.page, "utf8")).toContain("| 2 | 0.2 (30) | 0.5 (35) | 0.2 (30) | 6 (930) |");
+});
+
 test("both READMEs show what the stored results say", async () => {
   const docs = files();
   const kept = { page: "benchmarks/README.md", readme: "README.md", results: "benchmarks/comparison.json" };
