@@ -1,5 +1,5 @@
 // Titan's coordinator in the comparison: `contender.ts MODEL OPTIONS`. It takes peer.cpp's lines, after `measure`
-// and `load`, and also `calls`.
+// and `load`, and also `guess` and `calls`.
 import { createInterface } from "node:readline";
 import { reachWorkers } from "../../coordinator/inference/load.js";
 import { placeModel } from "../../coordinator/placement/place-model.js";
@@ -7,6 +7,7 @@ import { generate } from "../../coordinator/scheduling/generate.js";
 import { readLayout } from "../../models/read-layout.js";
 import { feed, loadSettled } from "../support/feeding.js";
 import { timeCalls } from "./remote-calls.js";
+import { answerGuessing } from "./synthetic-head.js";
 
 const [path, options] = [process.argv[2], JSON.parse(process.argv[3])];
 let model;
@@ -30,7 +31,9 @@ const VERBS = {
   },
   async load() {
     model = await loadSettled(path, options);
-    return describePlacement(model);
+    const { measured, prediction } = model.topology.placement ?? {};
+    const rates = measured && [prediction.prefillTokensPerSec, prediction.decodeTokensPerSec].map(Math.round);
+    return describePlacement(model) + (rates ? `, predicted to prefill ${rates[0]} tok/s and decode ${rates[1]}` : "");
   },
   async feed(from, each, ...tokens) {
     const size = Math.min(each, model.plan.context.chunkTokens);
@@ -46,6 +49,8 @@ const VERBS = {
     });
     return [answer.tokens.length - Number(answer.finish !== "end"), answer.decodeMs];
   },
+  guess: (percent, seed, count, length, ...tokens) =>
+    answerGuessing(model, { percent, seed, count, prompt: tokens.slice(0, length), known: tokens.slice(length) }),
   calls: (...tokens) => timeCalls(model, tokens),
 };
 

@@ -11,6 +11,9 @@ export const ARM = {
   computed: "Titan, computing it",
   writing: "Titan, while it writes",
   still: "Titan, with nothing to write",
+  right: "Titan, a head right 70% of the time",
+  wrong: "Titan, a head that is always wrong",
+  plain: "Titan, speculation off",
   stock: "stock",
   server: "llama-server",
   llama: "llama.cpp's own process",
@@ -104,6 +107,13 @@ export const ROWS = {
   "gpu-auto": { trial: "gpu", ...pooled(WAYS) },
   "gpu-striped": { trial: "gpu", ...STRIPED },
   "gpu-five": { trial: "gpuFive", ...pooled([ARM.layers]), what: "the same memory on five nodes" },
+  "gpu-draft": {
+    trial: "gpuDraft",
+    what: "a draft head, with synthetic guesses",
+    titan: ARM.right,
+    against: [ARM.plain],
+  },
+  "gpu-wrong": { trial: "gpuDraft", what: "the same, never right", titan: ARM.wrong, against: [ARM.plain] },
   "gpu-layer": {
     trial: "gpuAlone",
     what: "one node, a layer through Titan's device",

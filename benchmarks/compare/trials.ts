@@ -5,6 +5,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { withProbe } from "../../coordinator/inference/model-file.js";
 import { makePrompt } from "../../coordinator/inference/prompt.js";
+import { withMtpLayer } from "../../test/support/generated/draft-heads.js";
 import { tokenize } from "../../test/support/logits.js";
 import { holdMemory } from "../support/memory-holder.js";
 import { echo, peer, titan } from "./contenders.js";
@@ -18,12 +19,14 @@ import { ARM, speculating } from "./rows.js";
 const CLUSTER_OVERHEAD_BYTES = 1.2e9;
 /** What Titan's coordinator takes beyond its weights and KV cache, less what llama.cpp has allocated by then. */
 const NODE_OVERHEAD_BYTES = 0.2e9;
-const [WARM_MS, WARM_TOKENS] = [2000, 32];
+const [FIRST_TOKENS, WARM_MS, WARM_TOKENS] = [200, 2000, 32];
 
 const STARTS = {
   [ARM.auto]: (site) => titan(site, { alone: site.share === 1 }),
   [ARM.striped]: (site) => titan(site, { placement: "striped" }),
   [ARM.speculating]: (site) => titan(site, { speculate: "ngram" }),
+  [ARM.plain]: (site) => titan(site),
+  [ARM.right]: async (site) => titan(site, { speculate: { file: await withMtpLayer(site.path, { apart: true }) } }),
   [ARM.oneNode]: (site) => titan(site, { alone: true }),
   [ARM.slots]: (site) => titan(site, { alone: true, capacity: site.layout.layers[0].expertCount }),
   [ARM.stock]: (site) => titan(site, { alone: true, stock: true }),
@@ -99,14 +102,19 @@ async function warmDecoding(name, arm, { tokens }, position) {
 const sideBySide = (full, quick, warmUp) => (site, names, flags) =>
   withArms(site, names, async (arms) => {
     const sizes = flags.quick ? quick : full;
+    const isQuick = site.backend !== "cpu" && !flags.tiny;
+    const first = [];
     for (const [name, arm] of Object.entries(arms)) {
-      await prefillAndDecode(arm, site, 9, warmUp ?? sizes);
-      if (site.backend !== "cpu" && !flags.tiny) await warmDecoding(name, arm, site, (warmUp ?? sizes).prompt);
+      const warming = { ...(warmUp ?? sizes), ...(isQuick && { settling: 0, decoded: FIRST_TOKENS }) };
+      const { decode } = await prefillAndDecode(arm, site, 9, warming);
+      first.push(`${name} ${Number(decode.toPrecision(3))}`);
+      if (isQuick) await warmDecoding(name, arm, site, warming.prompt + FIRST_TOKENS);
     }
+    const opening = isQuick ? `\nThe first ${FIRST_TOKENS} tokens after the load, in tok/s: ${first.join("; ")}.` : "";
     const runs = await leavingOneNode(site, names, flags, () =>
       inRounds(names, flags.rounds, (name, round) => prefillAndDecode(arms[name], site, round, sizes)),
     );
-    return { runs, placements: placementsOf(arms), work: describeSizes(sizes) };
+    return { runs, placements: placementsOf(arms), work: describeSizes(sizes) + opening };
   });
 
 /** Only one arm fits in memory, so each round starts them anew. */
@@ -139,6 +147,33 @@ async function edits(site, names, flags) {
     });
     const runs = await leavingOneNode(site, names, flags, () => inRounds(names, flags.rounds, run));
     return { runs, placements: placementsOf(arms), work: `A round generates up to ${most} tokens of an edit.` };
+  });
+}
+
+/** One load with a head serves both rates. Every arm gives the same answer in a round. */
+function drafts(site, names, flags) {
+  const [prompt, count] = [site.tokens.slice(0, 64), flags.tiny ? 12 : 200];
+  return withArms(site, [ARM.plain, ARM.right], async (arms) => {
+    const answer = (name, seed, known = []) =>
+      arms[name === ARM.plain ? name : ARM.right].ask(
+        "guess",
+        name === ARM.right ? 70 : 0,
+        seed,
+        count,
+        prompt.length,
+        ...prompt,
+        ...known,
+      );
+    const answers = [];
+    for (let seed = 0; seed < flags.rounds; seed++) answers.push((await answer(ARM.plain, seed)).tokens);
+    const run = async (name, round) => {
+      const { tokens, rate, drafted, accepted } = await answer(name, round, answers[round]);
+      if (String(tokens) !== String(answers[round])) throw new Error(`${name} gave another answer`);
+      return { decode: rate, drafted, accepted };
+    };
+    for (const name of names) await run(name, 0);
+    const work = `A round generates ${count} tokens. An MTP layer with random weights runs, and its guesses are replaced.`;
+    return { runs: await inRounds(names, flags.rounds, run), placements: placementsOf(arms), work };
   });
 }
 
@@ -231,5 +266,6 @@ export const TRIALS = {
     rounds: 3,
     run: sideBySide(sizes(1024, 4, 128), sizes(512, 4, 32), sizes(512, 0, 32)),
   },
+  gpuDraft: { share: POOLED_SHARE, ctx: 2304, hybrid: true, rounds: 3, run: drafts },
   gpuAlone: { share: 1, ctx: 2304, rounds: 7, run: sideBySide(sizes(512, 4, 128), sizes(512, 4, 64)) },
 };

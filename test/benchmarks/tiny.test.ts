@@ -27,6 +27,7 @@ const BENCHMARKS = {
       "cpu-edits",
       "cpu-call",
       "gpu-layer",
+      "gpu-draft",
       "--no-peer",
       "--relay",
       "--rounds",
