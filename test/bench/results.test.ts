@@ -1,7 +1,10 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
 import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { estimateMean, estimateRatio } from "../../core/statistics.js";
+import { Endpoint } from "../../lab/bench/launch/endpoint.js";
 import { playTurns, timingOf } from "../../lab/bench/launch/timing.js";
 import { planLaunches } from "../../lab/bench/plan.js";
 import { formatCsv } from "../../lab/bench/results/csv.js";
@@ -103,4 +106,17 @@ test("a retry asks the last turn again, and only its answer stays in the convers
     return { answers: [{ text: String(turn), promptTokens: 1, cachedTokens: 0, generatedTokens: 1, arrivalsMs: [1] }] };
   });
   expect(asked).toEqual(["a", "a1b", "a1b", "a1b3c"]);
+});
+
+test("a request that finds its connection closed is sent once more, and no oftener", async ({ onTestFinished }) => {
+  const closes = [true, false, true, true];
+  const server = createServer((request, response) =>
+    closes.shift() ? request.socket.end() : response.end('data: {"choices":[{"text":"a"}]}\n'),
+  );
+  onTestFinished(() => server.close().closeAllConnections());
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const endpoint = new Endpoint(`http://127.0.0.1:${server.address().port}`, undefined, AbortSignal.timeout(10_000));
+  const ask = () => endpoint.ask("Hello", { length: 1, seed: 0, reuse: false }, 0);
+  expect((await ask()).text).toBe("a");
+  await expect(ask()).rejects.toThrow("cannot be reached");
 });

@@ -10,6 +10,7 @@ const HINT = "Check that the server is running, and that the URL is the base of 
 /** Far above any token, and a bound on a server that never stops. */
 const MAX_BYTES_PER_TOKEN = 65_536;
 const LISTING_TIMEOUT_MS = 5000;
+const CLOSED_CODES = ["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"];
 
 const piece = z.string().nullish();
 const chunkSchema = z.object({
@@ -55,7 +56,15 @@ export class Endpoint {
     return new TitanError("unavailable", `${this.#base} ${what.replace(/\s+/g, " ").slice(0, 300)}`, { hint });
   }
 
+  /** llama-server offers to keep a connection and closes it after a stream, which the next request may run into. */
   #fetch(path: string, body?: object): Promise<Response> {
+    return this.#fetchOnce(path, body).catch((error) => {
+      if (!CLOSED_CODES.includes(error.cause?.code)) throw error;
+      return this.#fetchOnce(path, body);
+    });
+  }
+
+  #fetchOnce(path: string, body?: object): Promise<Response> {
     const key = process.env.TITAN_BENCH_API_KEY;
     return fetch(`${this.#base}/${path}`, {
       ...(body && { method: "POST", body: JSON.stringify(body) }),
