@@ -86,6 +86,7 @@ export async function titan(site, { alone = false, ...settings } = {}) {
       const flags = ["--json", "--port", 0, "--speculate", "off", ...(template ? ["--chat-template", template] : [])];
       return JSON.parse(await asUser("serve", ...flags).hear()).url;
     },
+    programs,
     stop: () => stopAll(programs),
     close: () => killAll(programs),
   };
@@ -220,6 +221,7 @@ export async function llamaServer(site) {
       await server.logs("listening on");
       return `http://127.0.0.1:${port}`;
     },
+    programs,
     stop: () => stopAll(programs),
     close: () => killAll(programs),
   };

@@ -21,6 +21,8 @@ const TINY = { first: 700, added: 24, length: 4 };
 /** The prompt cache is taken to be written once it has not grown for this long. */
 const STILL_MS = 500;
 const WRITING_PAIRS = 3;
+/** Writing starts after a quiet moment, which a shorter answer would hardly outlast. */
+const WRITING_TOKENS = 64;
 
 /** Tokenizers differ, so a text is cut to its number of tokens. */
 async function cut(vocabulary, text, tokens) {
@@ -54,7 +56,11 @@ class Served {
   }
 
   ask(input, length) {
-    return oneAtATime("client", () => this.client.ask(JSON.stringify({ url: this.#url, input, length })));
+    const line = JSON.stringify({ url: this.#url, input, length });
+    return oneAtATime("client", () => this.client.ask(line)).catch(({ message }) => {
+      const logs = this.#arm.programs.map((program) => program.lastLogged());
+      throw new Error([message, `The processes of ${this.name} logged:`, ...logs].join("\n"));
+    });
   }
 
   greet() {
@@ -143,7 +149,7 @@ async function untilWritten(site) {
 }
 
 /** The same answer twice: while its new prompt goes to the disks, and once nothing is left to write. */
-async function decodeWhileWriting(served, { vocabulary, prompt, length }, first) {
+async function decodeWhileWriting(served, { vocabulary, prompt }, { first, length }) {
   const [system, user] = unseen(prompt.input);
   const input = [system, { ...user, content: await cut(vocabulary, user.content, first / 8) }];
   await untilWritten(served.site);
@@ -191,7 +197,7 @@ export const conversation = (full, quick) => (site, names, flags) =>
       const wanted = (arm) => name === ARM.serve && names.includes(arm);
       if (wanted(ARM.restored)) note(await restoredAndComputed(served, restarted[restartTurn - 1]));
       for (let pair = 0; wanted(ARM.writing) && pair < (flags.tiny ? 1 : WRITING_PAIRS); pair++) {
-        note(await decodeWhileWriting(served, talk, sizes.first));
+        note(await decodeWhileWriting(served, talk, { ...sizes, length: Math.max(sizes.length, WRITING_TOKENS) }));
       }
       const done = round + 1;
       if (done < flags.rounds && running.every((one) => runs[one]?.length === done)) {

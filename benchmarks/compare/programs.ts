@@ -86,6 +86,7 @@ export function converse(machine, command) {
     /** Resolves at its first byte of output. */
     spoke: once(child.stdout, "data"),
     hear,
+    lastLogged: () => output.stderr.slice(-1500),
     async ask(...words) {
       child.stdin.write(`${words.join(" ")}\n`);
       return JSON.parse(await hear());
