@@ -69,7 +69,10 @@ class Served {
 
   async placement() {
     const { kind, stages } = (await this.ask()).placement;
-    return stages.length > 0 ? `stages of ${stages.map(({ first, end }) => end - first).join(" + ")} layers` : kind;
+    if (stages.length === 0) return kind;
+    // The status lists only the workers' stages.
+    const layers = stages.map(({ first, end }) => end - first);
+    return `stages of ${[...layers, this.site.layout.blockCount - sum(layers)].filter(Boolean).join(" + ")} layers`;
   }
 
   /** What needs the link as it is. */
