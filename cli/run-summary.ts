@@ -9,14 +9,18 @@ export function formatRunSummary(run: RunRecord): string {
   const guesses =
     run.drafted_tokens > 0 ? ` (${run.accepted_tokens} of ${run.drafted_tokens} drafted tokens accepted)` : "";
   const allRows = run.nodes.reduce((sum, node) => sum + node.expert_rows, 0);
+  // A dense model has no experts to speak of.
+  const ifExperts = <Cell>(...cells: Cell[]): Cell[] => (allRows > 0 ? cells : []);
   const table = formatTable(
-    ["node", "back end", "share", "expert rows", "hit rate", "disk", "wire", "peak memory"],
+    ["node", "back end", ...ifExperts("share", "expert rows", "hit rate"), "disk", "wire", "peak memory"],
     run.nodes.map((node) => [
       node.state === "ready" ? node.name : `${node.name} (${node.state})`,
       node.backend,
-      percent(node.expert_rows / Math.max(1, allRows)),
-      node.expert_rows,
-      node.expert_rows > 0 ? percent(node.hit_rate) : "-",
+      ...ifExperts<string | number>(
+        percent(node.expert_rows / allRows),
+        node.expert_rows,
+        node.expert_rows > 0 ? percent(node.hit_rate) : "-",
+      ),
       formatBytes(node.disk_bytes),
       formatBytes(node.wire_bytes),
       node.peak_rss_bytes > 0 ? formatBytes(node.peak_rss_bytes) : "-",

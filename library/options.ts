@@ -69,7 +69,9 @@ function parseSpeculate(text: string): LoadOptions["speculate"] {
 }
 
 function parsePromptCache(text: string): number {
-  return /^\s*(off|0)\s*$/i.test(text) ? 0 : parseSize(text);
+  if (/^\s*(off|0)\s*$/i.test(text)) return 0;
+  if (!/\d/.test(text)) throw new InvalidArgumentError("Write a size, such as 10 GB, or off.");
+  return parseSize(text);
 }
 
 function parseSwitch(text: string): boolean {

@@ -1,6 +1,7 @@
 import { readdir, realpath, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { TitanError } from "../core/errors.js";
+import { log } from "../core/log.js";
 import { ggufVariants, matchingVariants, refuseSideFiles } from "./hub/gguf-variants.js";
 import type { HubFile } from "./hub/listing.js";
 import { checkpointFolders, isCheckpointWeights } from "./hub/side-files.js";
@@ -76,6 +77,13 @@ async function search(folder: string, quant: string | undefined, ignored?: RegEx
     throw new TitanError("invalid_input", `${folder} holds several ${what}`, {
       hint: `Name one: ${candidates.map(({ path }) => path).join(", ")}.`,
     });
+  }
+  if (
+    model?.kind === "gguf" &&
+    quant &&
+    matchingVariants(ggufVariants(files), quant.trim().toLowerCase()).length === 0
+  ) {
+    log.warn(`${folder} has no GGUF named for the type ${quant}, so Titan takes ${model.path} as it is`);
   }
   if (model) return { ...model, path: join(folder, model.path) };
   refuseSideFiles(folder, files);

@@ -56,6 +56,12 @@ export class PromptFolder implements PromptDisk {
     this.#limitBytes = limitBytes;
   }
 
+  /** Applies the limit in the background, since it may be lower than when the files were written. */
+  trimmed(): this {
+    void this.makeRoom(0).catch(() => {});
+    return this;
+  }
+
   list(folder: string): Promise<string[]> {
     return readdir(join(this.dir, folder)).catch(() => []);
   }

@@ -44,7 +44,7 @@ export async function startWorker(options: WorkerOptions, runLaunch: RunLaunch):
     clock: systemClock,
     dialHop,
     native: addon(),
-    openPromptDisk: (...limits) => disk.space.promptFolder(...limits),
+    openPromptDisk: (...limits) => disk.space.promptFolder(...limits).trimmed(),
   });
   const node = nodeService(context, listening, experts.activity);
   const { handlers: store, Give } = storeService(disk);

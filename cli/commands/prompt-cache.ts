@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { loadClusterConfig, selectWorkers } from "../../coordinator/cluster/config.js";
-import { surveyOwnCaches, surveyWorkerCache } from "../../coordinator/cluster/prompt-caches.js";
+import { ownPromptCaches, surveyWorkerCache } from "../../coordinator/cluster/prompt-caches.js";
 import { log } from "../../core/log.js";
 import { sum } from "../../core/statistics.js";
 import { formatBytes, formatDuration } from "../../core/units.js";
@@ -15,9 +15,12 @@ function modelJson({ model, files, bytes, usedAtMs }: CachedModel): object {
 }
 
 async function run({ cluster, nodes, clear = false, json }: NodeFlags & { clear?: boolean }): Promise<void> {
-  const workers = selectWorkers(await loadClusterConfig(cluster), nodes);
+  const own = await ownPromptCaches();
+  const others = nodes?.filter((name) => !own.has(name));
+  const workers = others?.length === 0 ? [] : selectWorkers(await loadClusterConfig(cluster), others);
+  const here = [...own].filter(([name]) => !nodes || nodes.includes(name));
   const outcomes: Outcome<CachedModel[]>[] = [
-    ...(nodes ? [] : await surveyOwnCaches(clear)),
+    ...(await Promise.all(here.map(async ([name, folder]) => ({ name, value: await folder.survey(clear) })))),
     ...(await forEach(workers, (worker) => surveyWorkerCache(worker, clear))),
   ];
   const held = outcomes.flatMap(({ name, value = [] }) => value.map((model) => ({ name, ...model })));

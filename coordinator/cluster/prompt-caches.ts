@@ -10,19 +10,14 @@ import { checkUsable } from "./handshake.js";
 /** Clearing a full cache removes many files. */
 const SURVEY_TIMEOUT_MS = 120_000;
 
-/** What the coordinator's prompt cache holds, and those of the workers that `--local-workers` has started here. */
-export async function surveyOwnCaches(clear: boolean): Promise<{ name: string; value: CachedModel[] }[]> {
+/** By name: the coordinator's prompt cache, and those of the workers that `--local-workers` has started here. */
+export async function ownPromptCaches(): Promise<Map<string, PromptFolder>> {
   const numbers = await readdir(titanHome("local-workers")).catch(() => []);
-  const homes = numbers.map((number) => ({
-    name: `local-${number}`,
-    home: titanHome("local-workers", number, "store"),
-  }));
-  return Promise.all(
-    [{ name: "coordinator", home: titanHome() }, ...homes].map(async ({ name, home }) => ({
-      name,
-      value: await new PromptFolder(home).survey(clear),
-    })),
-  );
+  const folderOf = (number: string): PromptFolder => new PromptFolder(titanHome("local-workers", number, "store"));
+  return new Map([
+    ["coordinator", new PromptFolder(titanHome())],
+    ...numbers.map((number) => [`local-${number}`, folderOf(number)] as const),
+  ]);
 }
 
 export async function surveyWorkerCache(config: WorkerConfig, clear: boolean): Promise<CachedModel[]> {

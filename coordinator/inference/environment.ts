@@ -36,7 +36,7 @@ export const REAL_ENVIRONMENT: Environment = {
   dial: dialWorker,
   deploy: deployNode,
   openTables: (plan) => new EmbeddingRows(plan),
-  openPromptDisk: (limitBytes) => new PromptFolder(titanHome(), async () => limitBytes),
+  openPromptDisk: (limitBytes) => new PromptFolder(titanHome(), async () => limitBytes).trimmed(),
 };
 
 /** The part of the prompt cache for some blocks that the coordinator computes, unless the cache is off. */

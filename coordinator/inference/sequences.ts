@@ -207,9 +207,9 @@ export class Sequences {
   }
 
   /** The most of a text that a sequence can go on from, short of its last token, whose logits are needed. */
-  longestPrefix(text: readonly number[]): Prefix {
+  longestPrefix(text: readonly number[], sources: readonly Sequence[] = this.all): Prefix {
     const held = (source: Sequence): number => Math.min(commonPrefix(source.tokens, text), text.length - 1);
-    const prefixes = this.all.map((source) => ({ source, length: this.#usableLength(source, held(source)) }));
+    const prefixes = sources.map((source) => ({ source, length: this.#usableLength(source, held(source)) }));
     return prefixes.reduce((best, prefix) => (prefix.length > best.length ? prefix : best));
   }
 

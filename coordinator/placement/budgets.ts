@@ -70,7 +70,7 @@ export function resolveBudgets(layout: ModelLayout, offers: MemoryOffer[], optio
       "over_budget",
       `the coordinator needs ${needs}; its machine has ${spare}${shared ? ", shared with workers" : ""}`,
       {
-        hint: "Close other programs, lower --ctx, choose a smaller model, or set the budget yourself with --memory.",
+        hint: "Close other programs, lower --ctx or --cache-type, choose a smaller model, or set the budget yourself with --memory.",
       },
     );
   }

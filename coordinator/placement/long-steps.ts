@@ -13,8 +13,8 @@ import { expertsOf, type Placement, streams, wholeBytes } from "./placement.js";
 export const MAX_STEP_TOKENS = 8192;
 /** The engine reserves memory for a multiple of this. */
 export const STEP_GRAIN = 256;
-/** A cache lends whole banks. It keeps one of each size of expert: a quarter of the slots at most, but 32 at least. */
-const LENT_SHARE = 0.7;
+/** A cache lends whole banks. It keeps one of each size of expert: an eighth of the slots at most, but 32 at least. */
+const LENT_SHARE = 0.87;
 const KEPT_SLOTS = 32;
 /** As in native/engine/cluster/frame.cpp: a frame's copies of each row, and what it may take without a loan. */
 const FRAME = { rowCopies: 5, freeBytes: 64 * MiB };

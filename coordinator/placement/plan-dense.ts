@@ -18,7 +18,7 @@ function doesNotFit(problem: StageProblem, nodes: StageProblem["nodes"], obstacl
   const total = formatBytes(sum(nodes.map(({ budgetBytes }) => budgetBytes)));
   const has = nodes.length === 1 ? `the coordinator can give ${total}` : `the nodes can give ${total} (${each})`;
   return new TitanError("over_budget", `${layout.name} is a dense model: ${needs}, and ${has}${obstacle}`, {
-    hint: "Add a worker, lower --ctx, or choose a smaller quantization. Only routed experts can stream from disk.",
+    hint: "Add a worker, raise --memory, lower --ctx or --cache-type, or choose a smaller quantization. Only routed experts can stream from disk.",
   });
 }
 

@@ -24,11 +24,17 @@ export class KvBudget {
   /** Whether it cannot fit even alone, since the context has shrunk. */
   isTooLong = ({ tokens, ended }: Request): boolean => !ended && tokens.length > this.#model.contextTokens;
 
-  /** Where a queued or paused request would start from. */
-  prefixFor({ tokens, sequence, options }: Request): Prefix {
-    const longest = this.#sequences.longestPrefix(tokens);
-    const own = { source: sequence ?? longest.source, length: sequence?.tokens.length ?? 0 };
-    return options.reuse === false || own.length >= longest.length ? own : longest;
+  /** Where a queued or paused request would start from. A busy sequence's prefix takes no more cells, if room is short. */
+  prefixFor(request: Request, admitted: Request[]): Prefix {
+    const { tokens, sequence, options } = request;
+    const among = (sources: readonly Sequence[]): Prefix => {
+      const longest = this.#sequences.longestPrefix(tokens, sources);
+      const own = { source: sequence ?? longest.source, length: sequence?.tokens.length ?? 0 };
+      return options.reuse === false || own.length >= longest.length ? own : longest;
+    };
+    const { all } = this.#sequences;
+    const best = among(all);
+    return this.fits(request, best, admitted) ? best : among(all.filter(({ busy }) => busy));
   }
 
   /** Whether a request that starts from `prefix` fits beside those that run. Alone, it always does. */

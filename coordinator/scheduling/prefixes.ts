@@ -81,7 +81,7 @@ export class Prefixes {
       await sequences.rollback(sequence.id, 0);
       await this.#budget.makeRoom(cells, admitted);
       if (await promptCache.restore(sequence, request.tokens, found, search.failed)) return true;
-      const { source, length } = this.#budget.prefixFor(request);
+      const { source, length } = this.#budget.prefixFor(request, admitted);
       await sequences.copy(source.id, sequence.id, length);
     }
     return false;

@@ -153,7 +153,7 @@ export class Scheduler {
     for (const request of this.#waiting()) {
       if (this.#budget.isTooLong(request)) continue;
       if (request.stepping || (!request.sequence && this.#model.sequences.idle.length === 0)) return;
-      const prefix = this.#budget.prefixFor(request);
+      const prefix = this.#budget.prefixFor(request, this.#admitted);
       if (request.ended || this.#budget.gainsByWaiting(request, prefix, this.#admitted)) continue;
       if (!this.#budget.fits(request, prefix, this.#admitted)) return;
       if (!request.sequence) await this.#seat(request, prefix);

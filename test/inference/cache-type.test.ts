@@ -26,6 +26,13 @@ test.each([
   }
 });
 
+test("a deep model with few tensors, as Granite is, has room in its graph for the cache's rotations", async () => {
+  const path = await generatedModel("granitemoe", { layers: 24, experts: 4, k: 4 });
+  const stock = await withLoaded(path, { ...COMMON, cacheType: "q8_0", stock: true }, bits);
+  const staged = { ...COMMON, cacheType: "q8_0", connected: workers(), placement: "stages" };
+  expect(await withLoaded(path, staged, bits)).toEqual(stock);
+});
+
 test("--cache-type shrinks what admission counts", async () => {
   const run = ["run", await generatedModel("olmoe"), "-p", "Hi", "-n", 1, "--backend", "cpu", "--ctx", 4096, "--json"];
   const kvBytes = async (...flags) => JSON.parse((await titan([...run, ...flags])).stdout).admission.kv_bytes;

@@ -110,6 +110,8 @@ test("a conversation returns from each node's own disk: after the idle time, a w
   expect(listed.map(({ name, models }) => [name, models[0].files])).toEqual(
     ["coordinator", "a", "b"].map((name, at) => [name, before[at]]),
   );
+  expect((await survey("--clear", "--nodes", "coordinator,b")).code).toBe(0);
+  expect(saved()).toEqual([0, before[1], 0]);
   expect((await survey("--clear")).code).toBe(0);
   expect(saved()).toEqual([0, 0, 0]);
 });
@@ -138,6 +140,8 @@ test("files that are cut off, flipped or another model's are computed again, and
   await session(SECOND, ["--prompt-cache", `${limit} B`]);
   expect(size()).toBeLessThanOrEqual(limit);
   expect(size()).toBeGreaterThan(0);
+  await session([say("user", "one", 1)], ["--prompt-cache", "1 kB"]);
+  expect(size()).toBe(0);
 });
 
 test("`chat` goes on from a checkpoint, and from disk in its next run", async () => {

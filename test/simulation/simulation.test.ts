@@ -26,6 +26,13 @@ test("in 2,000 seeded clusters, no request that fits fails, no token is lost or 
   expect(refusals).toBeGreaterThan(100);
 });
 
+test.each([20123, 34728, 35483, 49760])(
+  "seed %i: a request shares a running one's prefix where an idle one's would not fit",
+  async (seed) => {
+    expect((await simulate(seed)).failure).toBeUndefined();
+  },
+);
+
 test("a seed replays exactly", async () => {
   for (const seed of [13, 310, 490]) expect(await simulate(seed)).toEqual(await simulate(seed));
 });

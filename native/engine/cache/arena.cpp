@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMaxBankBytes = size_t{1} << 30;
 /// Memory is given back a bank at a time, so a pool has several, unless they would be tiny. Each bank that a layer
 /// touches costs a GPU its own kernels.
-constexpr int kMinBanks = 4, kMinBankSlots = 32;
+constexpr int kMinBanks = 8, kMinBankSlots = 32;
 
 int slotsPerBank(const Pool& pool) {
   int banks = pool.fixed ? 1 : kMinBanks;

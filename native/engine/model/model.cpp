@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "backend/assertions.h"
@@ -47,6 +48,15 @@ const ggml_tensor* lazyTableOf(const Model& model) {
     if (name == "per_layer_token_embd.weight") return tensor;
   }
   return nullptr;
+}
+
+/// llama.cpp sizes a graph by the number of a model's tensors, and leaves too little for the rotations that a quantized
+/// cache adds to each layer. So the smallest tensor is listed some more times, under no name.
+void makeRoomForRotations(llama_model* model) {
+  auto& tensors = model->tensors_by_name;
+  if (tensors.back().first.empty()) return;
+  auto smallest = std::ranges::min(tensors, {}, [](const auto& entry) { return ggml_nbytes(entry.second); });
+  tensors.resize(tensors.size() + 3 * llama_model_n_layer(model), {"", smallest.second});
 }
 
 }  // namespace
@@ -137,6 +147,7 @@ llama_context_ptr Model::makeContext(const ContextOptions& options, llama_contex
   params.n_rs_seq = options.snapshots;
   params.n_ctx = options.contextTokens;
   params.type_k = params.type_v = options.cacheType;
+  if (ggml_is_quantized(options.cacheType)) makeRoomForRotations(get());
   params.n_batch = options.chunkTokens;
   params.n_ubatch = options.loan.fromTokens ? options.loan.fromTokens : options.chunkTokens;
   params.n_seq_max = options.sequences;
@@ -194,7 +205,7 @@ Cuts Model::findCuts(int blockCount) const {
 
 std::vector<llama_token> Model::tokenize(const std::string& text) const {
   if (llama_vocab_type(vocabulary()) == LLAMA_VOCAB_TYPE_NONE)
-    throw Error("unsupported", "this model has no tokenizer");
+    throw Error("unsupported", "this model has no tokenizer, so it cannot read text: use a GGUF that has one");
   return common_tokenize(vocabulary(), text, true, true);
 }
 
