@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { surveyOwnCaches } from "../../coordinator/cluster/prompt-caches.js";
+import { ownPromptCaches } from "../../coordinator/cluster/prompt-caches.js";
 import { down } from "../../deploy/down.js";
 import { selectHosts } from "../../deploy/hosts.js";
 import { errorJson, reportFailures } from "../host-report.js";
@@ -9,7 +9,7 @@ import { addSshFlags, openDialog, type SshFlags } from "../ssh-flags.js";
 async function run(flags: SshFlags & { purge?: boolean }): Promise<void> {
   const { hosts } = await selectHosts(flags.cluster, flags.nodes);
   const outcomes = await down(hosts, openDialog(flags), flags.purge ?? false);
-  if (flags.purge && !flags.nodes) await surveyOwnCaches(true);
+  if (flags.purge && !flags.nodes) for (const folder of (await ownPromptCaches()).values()) await folder.survey(true);
   const nodes = outcomes.map(({ name, value = "failed", error }) => ({ name, result: value, error: errorJson(error) }));
   const rows = nodes.map(({ name, result }) => [name, result]);
   if (flags.json) printJson({ nodes });

@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { feed, feedAll } from "../../coordinator/inference/feed.js";
 import { NO_WORKERS } from "../../coordinator/inference/load.js";
@@ -13,6 +15,7 @@ import { readLayout } from "../../models/read-layout.js";
 import { architectureModel, VOCABULARY } from "../support/every-architecture.js";
 import { generatedModel } from "../support/generated-models.js";
 import { meanKl, withLoaded } from "../support/logits.js";
+import { scratchDir } from "../support/scratch.js";
 import { bitsAfterPrompts, share, useWorkers, variedTokens } from "../support/sharding.js";
 
 const workers = useWorkers(2);
@@ -36,7 +39,15 @@ async function read(model, tokens, options = {}) {
   return { logits, reads: total("diskBytes") / expertBytes, misses: total("misses"), failovers: total("failovers") };
 }
 
-/** A cache of a sixth can lend the memory for a step of 1,792 tokens, and one of a quarter for all of the prompt. */
+/** The planner would fill one worker exactly, and a stage with no cache has nothing to lend. */
+function evenStages() {
+  const file = join(scratchDir(), "plan.yaml");
+  const stages = ["local-1", "local-2", "coordinator"].map((node, at) => ({ node, blocks: `${2 * at}-${2 * at + 1}` }));
+  writeFileSync(file, JSON.stringify({ version: 1, stages }));
+  return { file };
+}
+
+/** A cache of a sixth can lend the memory for a step of over 1,700 tokens, and one of a quarter for all of the prompt. */
 test.each([
   ["local", 2800],
   ["striped", 1700],
@@ -44,7 +55,12 @@ test.each([
 ])("placed as %s, a prompt of %i tokens reads each expert once", async (placement, length) => {
   const prompt = PROMPT.slice(0, length);
   const inChunks = await load({ ...QUARTER, chunk: 512 }, (model) => read(model, prompt));
-  const three = { connected: workers(), memory: share(1 / 6), workerMemory: share(1 / 6), placement };
+  const three = {
+    connected: workers(),
+    memory: share(1 / 6),
+    workerMemory: share(1 / 6),
+    placement: placement === "stages" ? evenStages() : placement,
+  };
   await load(placement === "local" ? QUARTER : three, async (model) => {
     expect(model.plan.engineContext.loan.fromTokens).toBeLessThan(length);
     const { logits, reads, failovers } = await read(model, prompt);
