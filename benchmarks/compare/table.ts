@@ -1,5 +1,5 @@
 // Results are `{version, rows}`. A row is `{hardware, setup, placement, arms}`, where `arms` has each arm's figures by
-// round. Ratios are worked out from those whenever a table is written.
+// round. One that was last measured on an earlier `release` names it. Ratios are worked out from those whenever a table is written.
 import { existsSync, readFileSync } from "node:fs";
 import { writeFileAtomic } from "../../core/atomic-file.js";
 import { median } from "../../core/statistics.js";
@@ -48,12 +48,15 @@ function table(head, body) {
   return [head, head.map(() => "---"), ...body].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
 }
 
+const dated = (label, row) => (row?.release ? `${label} (release ${row.release})` : label);
+
 /** The time of a layer only restates the rate of decoding, so it stands in the one row that is about it. */
 const figuresOf = (id, { arms }) =>
   Object.keys(arms[ROWS[id].titan]).filter((figure) => figure in FIGURES && (figure !== "layer" || id === "gpu-layer"));
 
 /** A speed-up. If the rounds disagree on which arm is faster, their median would claim too much. */
 function describeRatios(ratios) {
+  if (ratios.length === 1) return `${ratios[0].toFixed(2)}x (one round)`;
   const even = Math.min(...ratios) <= 1 && Math.max(...ratios) >= 1;
   return spread(ratios).replace(/^\S+/, even ? "about even" : "$&x");
 }
@@ -80,7 +83,13 @@ export function summaryTable(rows, ids = Object.keys(ROWS)) {
     if (!rows[id]) return [[`\`${id}\``, "not run", "", "", ""]];
     return figuresOf(id, rows[id]).map((figure) => {
       const { own, other, best, result } = compare(id, rows[id], figure);
-      return [`\`${id}\``, `${figure}, ${FIGURES[figure].unit}`, short(own), `${short(other)}: ${best}`, result];
+      return [
+        dated(`\`${id}\``, rows[id]),
+        `${figure}, ${FIGURES[figure].unit}`,
+        short(own),
+        `${short(other)}: ${best}`,
+        result,
+      ];
     });
   });
   return table(["Row", "Figure", "Titan", "Against", "Result"], body);
@@ -121,18 +130,24 @@ function turnTables({ arms }) {
 export function headlineTable(rows) {
   const cell = (id, figure) =>
     rows[id] && figuresOf(id, rows[id]).includes(figure) ? compare(id, rows[id], figure).result : "not measured";
-  const body = Object.entries(HEADLINES).map(([id, label]) => [label, cell(id, "prefill"), cell(id, "decode")]);
+  const body = Object.entries(HEADLINES).map(([id, label]) => [
+    dated(label, rows[id]),
+    cell(id, "prefill"),
+    cell(id, "decode"),
+  ]);
   return table(["Set-up", "Prefill", "Decode"], body);
 }
 
 function section(id, row) {
   const { hardware, setup, placement, arms } = row;
   const figures = figuresOf(id, row);
-  const range = (values) => `${short(median(values))} (${short(Math.min(...values))} to ${short(Math.max(...values))})`;
+  const range = (values) =>
+    short(median(values)) +
+    (values.length > 1 ? ` (${short(Math.min(...values))} to ${short(Math.max(...values))})` : "");
   const { writtenMB } = arms[ROWS[id].titan];
   const body = Object.entries(arms).map(([name, arm]) => [name, ...figures.map((figure) => range(arm[figure]))]);
   return [
-    `#### \`${id}\`: ${ROWS[id].what}`,
+    dated(`#### \`${id}\`: ${ROWS[id].what}`, row),
     [`${hardware}.`, setup, ...(placement ? [`Titan's placement: ${placement}.`] : [])].join("\n"),
     table(["Arm", ...figures.map((figure) => `${figure}, ${FIGURES[figure].unit}`)], body),
     ...turnTables(row),

@@ -38,14 +38,14 @@ test("the README's table shows a loss, and says which cells were not measured", 
     "wide-half": row({ [ARM.auto]: { prefill: [4], decode: [3] }, [ARM.layers]: { prefill: [5], decode: [1] } }),
     "cpu-edits": row({ [ARM.speculating]: { decode: [3] }, [ARM.layers]: { decode: [2] } }),
   });
-  expect(table).toContain("hold half | 0.80x (0.80 to 0.80) | 3.00x (3.00 to 3.00) |");
-  expect(table).toContain("with speculation | not measured | 1.50x (1.50 to 1.50) |");
+  expect(table).toContain("hold half | 0.80x (one round) | 3.00x (one round) |");
+  expect(table).toContain("with speculation | not measured | 1.50x (one round) |");
 });
 
 test("a time is better when it is lower", () => {
   const call = row({ [ARM.remote]: { p50: [1.3], p99: [3] }, [ARM.echo]: { p50: [1.1], p99: [2] } });
   const table = summaryTable({ "wide-start": START, "cpu-call": call });
-  expect(table).toContain("| 3.50x (3.50 to 3.50) |");
+  expect(table).toContain("| 3.50x (one round) |");
   expect(table).toContain("| 0.200 more (0.200 to 0.200) |");
   expect(table).toContain("| 1.000 more (1.000 to 1.000) |");
 });
