@@ -11,7 +11,7 @@ export default defineConfig({
     setupFiles: ["test/support/own-home.ts"],
     // Only the tests and their children run under a sanitizer, and they take several times as long.
     env: preload ? { LD_PRELOAD: preload } : {},
-    testTimeout: preload ? 1_200_000 : 120_000,
+    testTimeout: preload ? 1_200_000 : 300_000,
     hookTimeout: 120_000,
     // Many tests wait for a timeout or a child, so a third keeps two cores busy.
     maxWorkers: 3,

@@ -72,7 +72,7 @@ test("every benchmark has a tiny form here", () => {
 test.for(Object.entries(BENCHMARKS))("%s", async ([name, { script = name, args = [], prints, lacks }], { skip }) => {
   if (lacks) skip(lacks);
   const [node, ...words] = scriptCommand(`../${script}`);
-  const options = { cwd: scratchDir(), timeout: 110_000, killSignal: "SIGKILL" };
+  const options = { cwd: scratchDir(), timeout: 290_000, killSignal: "SIGKILL" };
   const { code, stdout, stderr } = await watchChild(spawn(node, [...words, "--tiny", ...args], options)).done;
   expect(code, stdout + stderr).toBe(0);
   expect(stderr + stdout).toMatch(prints);

@@ -138,13 +138,14 @@ describe.runIf(canStandIn)("on a stand-in for Metal", () => {
     });
   });
 
-  test("slots count as taken before they are filled, so a little pressure frees one bank of the four", async () => {
+  test("slots count as taken before they are filled, so a little pressure frees only the last bank", async () => {
     const file = await generatedModel("olmoe", { layers: 3, experts: 64 });
     await withLoaded(file, { ...ON_METAL, memory: share(0.9), cold: true }, async ({ engine }) => {
       const { arenaBytes, counters } = engine.cacheStatus();
       expect(counters.residentBytes).toBe(0);
       await relievePressure(engine, { availableBytes: 0 }, 1);
-      expect(engine.cacheStatus().arenaBytes / arenaBytes).toBeCloseTo(3 / 4, 1);
+      // The 172 slots lie in five banks of 32, and one of 12.
+      expect(engine.cacheStatus().arenaBytes / arenaBytes).toBeCloseTo(160 / 172, 5);
     });
   });
 

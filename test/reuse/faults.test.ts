@@ -1,7 +1,7 @@
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
-import { surveyOwnCaches } from "../../coordinator/cluster/prompt-caches.js";
+import { ownPromptCaches } from "../../coordinator/cluster/prompt-caches.js";
 import { Scheduler } from "../../coordinator/scheduling/scheduler.js";
 import { PromptFolder } from "../../native/prompt-folder.js";
 import { Space } from "../../worker/store/space.js";
@@ -14,8 +14,9 @@ import { ask, FIRST, KEEPING, promptOf, SECOND } from "./conversation.js";
 
 const workers = useWorkers(2);
 const hybrid = () => generatedModel("lfm2moe", { layers: 8 });
-const bytesByNode = async () => (await surveyOwnCaches(false)).map(({ value }) => value[0]?.bytes ?? 0);
-beforeEach(() => surveyOwnCaches(true));
+const survey = async (clear) => Promise.all([...(await ownPromptCaches()).values()].map((one) => one.survey(clear)));
+const bytesByNode = async () => (await survey(false)).map((models) => models[0]?.bytes ?? 0);
+beforeEach(async () => void (await survey(true)));
 
 test("a prompt that its client leaves in mid-step goes on from its last checkpoint, with the same bits", async () => {
   const options = { ...KEEPING, promptCache: 0, ctx: 4096 };
