@@ -148,7 +148,7 @@ export class LoadedModel {
     const { draft, maxDepth } = speculation;
     const draftModel = draft?.kind === "model" ? new DraftModel(draft, this.engine.vocabularySize()) : undefined;
     this.speculator = new Speculator(
-      draftModel ?? (draft && draft.kind !== "model" ? [NGRAM_DRAFTER, draftHead(this.engine, draft)] : NGRAM_DRAFTER),
+      draftModel ?? (draft?.kind === "mtp" ? [NGRAM_DRAFTER, draftHead(this.engine, draft)] : NGRAM_DRAFTER),
       engineContext.maxOutputs - engineContext.sequences,
       speculation.overlaps ? this.topology.stages.length + 1 : 1,
       maxDepth,

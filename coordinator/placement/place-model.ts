@@ -22,8 +22,6 @@ import { PlanHistory } from "./plan-history.js";
 import { dependsOnSpeed, type Plan, type PreviousPlan } from "./plan-placement.js";
 import { blocksBytes } from "./stage-memory.js";
 
-export { DEFAULT_CONTEXT_TOKENS } from "./kv-cache.js";
-
 export type PlacementChoice = "auto" | PlannedKind | "stages" | { file: string };
 
 export interface PlaceOptions extends KvCacheOptions {
@@ -100,6 +98,10 @@ function allowsStages({ stages, cuts, described, placement }: PlaceOptions): boo
   return stages ?? Boolean(cuts || described || placement === "stages");
 }
 
+function mayRunOnStages(options: PlaceOptions): boolean {
+  return allowsStages(options) && !PLANNED_KINDS.includes(options.placement as PlannedKind);
+}
+
 function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceOptions, shared: boolean): number[] {
   if (options.capacity !== undefined) return offers.map((offer) => offer.limitBytes);
   const contextTokens = contextTokensOf(layout, options.ctx);
@@ -118,8 +120,7 @@ function settleBudgets(layout: ModelLayout, offers: NodeOffer[], options: PlaceO
       log.warn(`${name} offers ${formatBytes(limitBytes)} for experts, not the ${formatBytes(bytes)} asked for`);
     }
   }
-  const isSharded =
-    PLANNED_KINDS.includes(options.placement as PlannedKind) || options.replicas || !allowsStages(options);
+  const isSharded = !mayRunOnStages(options) || options.replicas;
   const mayPool = !isSharded && offers.some(({ machine }) => machine !== offers[0]?.machine);
   return resolveBudgets(layout, offers, { reservedBytes: reserved, coordinatorFirst: !shared, mayPool });
 }
@@ -172,8 +173,7 @@ export async function gatherFacts(layout: ModelLayout, cluster: Cluster, options
   const probing = { ...ownDevice(cluster, options), refresh: options.measure === "afresh" || options.replan, signal };
   const measures = options.measure || needsSpeeds(layout, assumed, options, localWorkers);
   const rated = measures ? await withMeasuredRates(layout, assumed, cluster.workers, probing) : assumed;
-  const mayRing =
-    cluster.workers.length > 1 && allowsStages(options) && !PLANNED_KINDS.includes(placement as PlannedKind);
+  const mayRing = cluster.workers.length > 1 && mayRunOnStages(options);
   const nodes = measures && mayRing ? await withMeasuredHops(rated, cluster.workers, probing) : rated;
   const facts = { nodes, localWorkers, remember: async () => {} };
 

@@ -19,7 +19,8 @@ const MAX_PADDING_TOKENS = 256;
 const DRAFT_CHUNK = 256;
 /** By a head's architecture; any other is MTP. native/engine/model/draft-head.cpp agrees on the first two. */
 const MAX_GUESSES: Record<string, number> = { eagle3: 3, dflash: 7 };
-export const MAX_MTP_GUESSES = 5;
+const MAX_MTP_GUESSES = 5;
+export const MTP_HEAD = { kind: "mtp", maxGuesses: MAX_MTP_GUESSES, reads: { keepsRows: true } } as const;
 /** For heads that llama.cpp can size only once the model is loaded. */
 const HEAD_ACTIVATION_BYTES = 128 * MiB;
 const HINT = "Choose a head made for this model or a small GGUF of the same family, or use --speculate ngram.";
@@ -119,7 +120,7 @@ export async function inspectDraftFile(
     ) {
       throw new TitanError("invalid_input", `${path} is the head of another model`);
     }
-    return { kind: "mtp", model, maxGuesses: MAX_MTP_GUESSES, reads: { keepsRows: true }, bytes };
+    return { ...MTP_HEAD, model, bytes };
   } catch (thrown) {
     const { code, message } = toTitanError(thrown);
     throw new TitanError(code, `the draft model: ${message}`, { hint: HINT });

@@ -4,7 +4,7 @@ import type { Drafter } from "./drafter.js";
 import type { SpeculationPlan } from "./plan.js";
 
 /** A head is right less often when it goes on from its own guesses. */
-export const [FIRST_PRIOR, LATER_PRIOR] = [0.75, 0.6];
+const [FIRST_PRIOR, LATER_PRIOR] = [0.75, 0.6];
 
 /** What the coordinator's engine loads beside the model. */
 export function headOptions(plan: SpeculationPlan | undefined): Pick<EngineOptions, "draftLayers" | "draftFile"> {

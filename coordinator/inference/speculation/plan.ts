@@ -7,7 +7,7 @@ import type { ContextOptions, Probe } from "../../../native/engine.js";
 import { withProbe } from "../model-file.js";
 import type { LoadOptions } from "../options.js";
 import { MAX_DRAFTED } from "./depth.js";
-import { type DraftFile, type DraftHead, inspectDraftFile, MAX_MTP_GUESSES } from "./draft-file.js";
+import { type DraftFile, type DraftHead, inspectDraftFile, MTP_HEAD } from "./draft-file.js";
 
 /** A recurrent state is kept once more for each token that it may take back, within this share of the memory. */
 const SNAPSHOT_MEMORY_SHARE = 1 / 16;
@@ -60,7 +60,7 @@ async function ownHead(
   const weightBytes = use ? use.denseBytes - (await probe.predictMemory(context)).denseBytes : 0;
   if (!use || weightBytes <= 0) return undefined;
   const bytes = weightBytes + use.kvBytes + use.activationBytes;
-  return { kind: "mtp", maxGuesses: MAX_MTP_GUESSES, reads: { keepsRows: true }, bytes };
+  return { ...MTP_HEAD, bytes };
 }
 
 /** The model's own, or else one that lies beside it. Under `auto`, one that does not fit the model is passed over. */

@@ -3,7 +3,7 @@ import { LocalWorker } from "../../../coordinator/cluster/local-workers.js";
 import { type Locate, WorkerHandle } from "../../../coordinator/cluster/worker-handle.js";
 import { loadModel } from "../../../coordinator/inference/load.js";
 import type { LoadOptions } from "../../../coordinator/inference/options.js";
-import { DEFAULT_CONTEXT_TOKENS } from "../../../coordinator/placement/place-model.js";
+import { DEFAULT_CONTEXT_TOKENS } from "../../../coordinator/placement/kv-cache.js";
 import { formatBytes } from "../../../core/units.js";
 import type { ModelLayout } from "../../../models/layout.js";
 import type { Probe } from "../../../native/engine.js";
